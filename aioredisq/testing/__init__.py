@@ -1,0 +1,5 @@
+"""Help for testing code that uses aioredisq."""
+
+from aioredisq.testing.server import RedisServer
+
+__all__ = ["RedisServer"]
