@@ -1,0 +1,49 @@
+import asyncio
+import inspect
+
+import pytest
+
+from tests.support import Proxy, Server
+
+
+@pytest.fixture(scope="session")
+def server():
+    """Shared by a worker's tests. To kill or reconfigure a server, use `own_server`."""
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def url(server):
+    """The shared server, emptied."""
+    server.call("FLUSHALL")
+    return server.url
+
+
+@pytest.fixture
+def own_server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(server, url):
+    """A breakable way to the same server as `url`."""
+    with Proxy(server) as proxy:
+        yield proxy
+
+
+@pytest.fixture(autouse=True)
+def _check_async_tests(request):
+    if inspect.iscoroutinefunction(request.function):
+        request.getfixturevalue("_no_task_left_behind")
+
+
+@pytest.fixture
+async def _no_task_left_behind():
+    yield
+    if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        # A task that is already ending, such as an async generator's finaliser, may finish.
+        _, left = await asyncio.wait(tasks, timeout=0.5)
+        if left:
+            pytest.fail("\n".join(["tasks left behind:", *map(repr, left)]), pytrace=False)
