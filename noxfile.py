@@ -1,0 +1,151 @@
+"""The project's tasks. `python3 noxfile.py -s tests` needs nothing installed but Python."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+SERVERS = ROOT / ".nox" / "servers"
+NOX = "nox>=2025.2.9"
+
+
+def run_private_nox():
+    """Install nox under .nox/, which leaves the system's Python alone, and hand over to it."""
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"aioredisq needs Python 3.11 or later, and this is {sys.version.split()[0]}")
+    venv = ROOT / ".nox" / f"nox-{sys.implementation.cache_tag}"
+    python = venv / "bin" / "python"
+    if not (venv / "bin" / "nox").exists():
+        if subprocess.call([sys.executable, "-m", "venv", "--clear", venv]):
+            sys.exit("could not make a virtual environment (Debian: apt install python3-venv)")
+        if subprocess.call(
+            [python, "-m", "pip", "install", "--disable-pip-version-check", "-q", NOX]
+        ):
+            sys.exit("could not install nox")
+    os.execv(python, [python, "-m", "nox", "-f", ROOT / "noxfile.py", *sys.argv[1:]])  # noqa: S606
+
+
+if __name__ == "__main__":
+    run_private_nox()
+
+import nox  # noqa: E402
+
+nox.needs_version = NOX.removeprefix("nox")
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["tests"]
+
+CONDA_SERVERS = {
+    "redis-7.0": "redis-server=7.0",
+    "redis-8": "redis-server=8",
+    "valkey": "valkey-server",
+}
+
+
+@nox.session
+def tests(session):
+    """Lint, check types and run the tests. Arguments go to pytest."""
+    install(session, "lint", "test")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    provide_server(session)
+    run_pytest(session)
+
+
+@nox.session
+@nox.parametrize("name", list(CONDA_SERVERS), ids=list(CONDA_SERVERS))
+def servers(session, name):
+    """Run the tests on a server from conda-forge. Arguments go to pytest."""
+    if not find_conda():
+        session.error("this session needs micromamba, mamba or conda on PATH")
+    install(session, "test")
+    session.env["AIOREDISQ_SERVER"] = str(conda_server(session, name))
+    run_pytest(session)
+
+
+@nox.session
+def demo(session):
+    """Checksum a folder with six workers, one of which is killed."""
+    install(session, "demo")
+    if not os.environ.get("REDIS_URL"):
+        provide_server(session)
+    with session.chdir(session.invoked_from):  # where a relative folder starts from
+        session.run("python", ROOT / "docs/examples/checksum_folder.py", *session.posargs)
+
+
+@nox.session
+def bench(session):
+    """Measure aioredisq beside other queues."""
+    install(session, "bench")
+    provide_server(session)
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def chaos(session):
+    """Check the guarantees under random faults."""
+    install(session, "test")
+    provide_server(session)
+    session.run("python", "-m", "tests.chaos", *session.posargs)
+
+
+def install(session, *groups):
+    pyproject = nox.project.load_toml(ROOT / "pyproject.toml")
+    session.install("-e", ".[all]", *nox.project.dependency_groups(pyproject, *groups))
+
+
+def run_pytest(session):
+    # The tests mostly wait, so more workers than cores still pays.
+    session.run("pytest", "--numprocesses=4", "--dist=worksteal", *session.posargs)
+
+
+def provide_server(session):
+    """See that aioredisq.testing will find a server, installing one if the machine has none."""
+    if os.environ.get("AIOREDISQ_SERVER") or find("redis-server", "valkey-server"):
+        return
+    if find_conda():
+        session.env["AIOREDISQ_SERVER"] = str(conda_server(session, "redis-8"))
+    elif find("brew"):
+        session.run("brew", "install", "redis", external=True)
+    elif find("apt-get") and (os.geteuid() == 0 or can_sudo()):
+        session.env["AIOREDISQ_SERVER"] = str(debian_server(session))
+    else:
+        session.error("install Redis 7 or later, for example with `sudo apt install redis-server`")
+
+
+def conda_server(session, name):
+    package = CONDA_SERVERS[name]
+    program = SERVERS / name / "bin" / package.partition("=")[0]
+    if not program.exists():
+        options = ["--yes", "--quiet", "--override-channels", "--channel=conda-forge"]
+        session.run(find_conda(), "create", *options, "-p", SERVERS / name, package, external=True)
+    return program
+
+
+def debian_server(session):
+    # The redis-server package would start a system service. The program itself is in redis-tools,
+    # and acts as a server when it is called by that name.
+    program = SERVERS / "debian" / "redis-server"
+    if not program.exists():
+        apt = ["apt-get"] if os.geteuid() == 0 else ["sudo", "apt-get"]
+        session.run(*apt, "update", "-qq", external=True)
+        session.run(*apt, "install", "-qq", "redis-tools", external=True)
+        program.parent.mkdir(parents=True, exist_ok=True)
+        program.unlink(missing_ok=True)
+        program.symlink_to("/usr/bin/redis-check-rdb")
+    return program
+
+
+def can_sudo():
+    return find("sudo") and subprocess.call(["sudo", "-n", "true"], stderr=subprocess.DEVNULL) == 0
+
+
+def find_conda():
+    return find("micromamba", "mamba", "conda")
+
+
+def find(*programs):
+    return next(filter(None, map(shutil.which, programs)), None)
