@@ -1,0 +1,82 @@
+"""Time aioredisq beside its peers, and print each ratio beside its goal."""
+
+import argparse
+import json
+import os
+import platform
+import sys
+from contextlib import closing
+from fnmatch import fnmatch
+from pathlib import Path
+
+from aioredisq.testing import RedisServer
+from benchmarks.contenders import CONTENDERS
+from benchmarks.report import render, summarize
+from benchmarks.runner import Entry, Runner
+from benchmarks.workloads import GROUPS, Workload
+
+
+def parse_arguments() -> argparse.Namespace:
+    names = [contender.name for contender in CONTENDERS]
+    listing = [f"{group}: {' '.join(w.name for w in GROUPS[group])}" for group in GROUPS]
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks", description=__doc__, epilog="; ".join(listing)
+    )
+    add = parser.add_argument
+    add("-g", "--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
+    add("-w", "--workloads", nargs="+", default=["*"], metavar="GLOB", help="such as 'drain-*'")
+    add("-c", "--contenders", nargs="+", choices=names, default=names)
+    add("-r", "--rounds", type=int, default=3, help="trials to a median (default: %(default)s)")
+    add("-s", "--seconds", type=float, default=0.25, help="to a trial (default: %(default)s)")
+    add("--json", type=Path, metavar="FILE", help="also write the samples and ratios here")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or arguments.seconds <= 0:
+        parser.error("--rounds and --seconds must be positive")
+    return arguments
+
+
+def select_workloads(groups: list[str], patterns: list[str]) -> list[Workload]:
+    workloads = [workload for group in groups for workload in GROUPS[group]]
+    for pattern in patterns:
+        if not any(fnmatch(workload.name, pattern) for workload in workloads):
+            sys.exit(f"No workload in {', '.join(groups)} matches {pattern!r}; --help lists them")
+    return [w for w in workloads if any(fnmatch(w.name, pattern) for pattern in patterns)]
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    workloads = select_workloads(arguments.groups, arguments.workloads)
+    entries = {
+        (measured, contender.name): Entry(measured, contender, measured.plan.count)
+        for workload in workloads
+        for measured, contender in workload.entries()
+        if contender.name in arguments.contenders
+    }
+    if not entries:
+        sys.exit("None of these contenders takes part in these workloads")
+    for entry in entries.values():
+        entry.contender.prepare()
+
+    with RedisServer() as server, closing(Runner(server.url, arguments.seconds)) as runner:
+        setup = {
+            "redis": runner.redis.info()["redis_version"],
+            "python": platform.python_version(),
+            "cores": os.cpu_count(),
+            "rounds": arguments.rounds,
+            "seconds": arguments.seconds,
+        }
+        runner.run(list(entries.values()), arguments.rounds)
+
+    measured = dict.fromkeys(workload for workload, _ in entries)
+    summaries = {workload.name: summarize(workload, entries) for workload in measured}
+    print(", ".join(f"{name} {value}" for name, value in setup.items()))
+    print(*render(summaries), sep="\n")
+    if arguments.json:
+        versions = {e.contender.name: e.contender.requirements for e in entries.values()}
+        report = {**setup, "requirements": versions, "workloads": summaries}
+        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
+    return 1 if any(entry.failed for entry in entries.values()) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

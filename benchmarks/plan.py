@@ -1,0 +1,30 @@
+"""What a driver is asked to do. Peers' environments import this: standard library only."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One trial. The driver picks its routine by `shape`; adapters read the options they know."""
+
+    shape: Literal["push", "drain", "call", "cancel", "overtake"]
+    count: int = 100  # documents; a time-boxed workload starts from this and never goes below it
+    size: int = 110  # of a document, as JSON
+    echo: bool = False  # the result is the document's body rather than its number
+    callers: int = 1
+    batch: int | None = None  # documents to a call of the bulk API
+    concurrency: int = 1
+    interface: Literal["consume", "iterate", "batches"] = "consume"
+
+    keys: int | None = None  # documents take turns over this many keys
+    priorities: int | None = None  # ... over this many priorities
+    ids: int | None = None  # ... over this many ids, each push replacing the last
+    delay: float | None = None
+    expires: float | None = None
+    fan_in: bool = False  # the last document of each batch depends on the others
+    rate: int | None = None  # a second
+    max_running: int | None = None
+    max_waiting: int | None = None
+    progress: bool = False
+    middleware: bool = False

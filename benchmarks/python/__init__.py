@@ -1,0 +1,1 @@
+"""The workload driver for Python, and an adapter for each contender."""

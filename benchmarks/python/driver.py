@@ -1,0 +1,180 @@
+"""Runs plans against one adapter, speaking the protocol that benchmarks/runner.py describes.
+
+benchmarks/node/driver.js does the same for Node: keep the two in step.
+"""
+
+import asyncio
+import gc
+import json
+import pkgutil
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from time import perf_counter
+from typing import Any
+
+from benchmarks.plan import Plan
+from benchmarks.python.adapter import POLL, Adapter, Doc, share_out
+
+FRAME_BYTES = 43  # of a document's JSON, all but the body
+NEWCOMERS = 21
+CONNECTING = 0.05  # seconds for a consumer to start, where latency is timed
+
+
+def check(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise AssertionError(complaint)
+
+
+def reach_mark() -> None:
+    print("null", flush=True)
+    sys.stdin.readline()
+
+
+class Routines:
+    """One trial. Each of `Plan.shape`'s values names a method."""
+
+    def __init__(self, adapter_type: type[Adapter], url: str, plan: Plan) -> None:
+        self.plan = plan
+        self.adapter = adapter_type(url, plan, self.handle)
+        body = "x" * (plan.size - FRAME_BYTES)
+        self.docs = [
+            {"n": n, "account": f"acct-{n % (plan.keys or 1000):04}", "body": body}
+            for n in range(plan.count)
+        ]
+        self.handled: list[int] = []
+        self.all_handled = asyncio.Event()
+        self.newcomer_started = asyncio.Event()
+        self.seconds = 0.0
+        self.latencies: list[float] = []
+
+    async def run(self) -> dict[str, Any]:
+        async with self.adapter.connected():
+            # This fills a connection pool, which would otherwise grow on the clock.
+            connections = max(self.plan.callers, self.plan.concurrency)
+            await asyncio.gather(*(self.expect_unfinished(0) for _ in range(connections)))
+            await getattr(self, self.plan.shape)()
+        return {"seconds": self.seconds, "latencies": self.latencies}
+
+    async def push(self) -> None:
+        with self.timed():
+            if self.plan.batch:
+                await self.push_batches()
+            else:
+                await share_out(self.docs, self.plan.callers, self.adapter.push)
+        await self.expect_unfinished(self.plan.ids or self.plan.count)
+
+    async def drain(self) -> None:
+        tickets = await self.push_batches()
+        await asyncio.sleep(self.plan.delay or 0)
+        async with self.consuming():
+            with self.timed():
+                await self.all_acknowledged()
+            if self.plan.interface != "iterate":  # a loop's body has no result
+                self.check_result(self.docs[-1], await self.adapter.result(tickets[-1]))
+        self.check_handled()
+
+    async def call(self) -> None:
+        async def call_once(doc: Doc) -> None:
+            start = perf_counter()
+            result = await self.adapter.call(doc)
+            self.latencies.append(perf_counter() - start)
+            self.check_result(doc, result)
+
+        async with self.consuming():
+            await asyncio.sleep(CONNECTING)
+            with self.timed():
+                await share_out(self.docs, self.plan.callers, call_once)
+            await self.all_acknowledged()
+        self.check_handled()
+
+    async def cancel(self) -> None:
+        tickets = await self.push_batches()
+        await self.expect_unfinished(self.plan.count)
+        with self.timed():
+            await share_out(tickets, self.plan.callers, self.adapter.cancel)
+        await self.expect_unfinished(0)
+
+    async def overtake(self) -> None:
+        """From push to handler, for documents on new keys behind a backlog on one."""
+        await self.push_batches()
+        async with self.consuming():
+            await asyncio.sleep(CONNECTING)
+            with self.timed():
+                for number in range(NEWCOMERS):
+                    self.newcomer_started.clear()
+                    start = perf_counter()
+                    await self.adapter.push({**self.docs[0], "n": -1, "account": f"new-{number}"})
+                    await self.newcomer_started.wait()
+                    self.latencies.append(perf_counter() - start)
+
+    async def handle(self, doc: Doc) -> Any:
+        if doc["n"] < 0:
+            self.newcomer_started.set()
+        self.handled.append(doc["n"])
+        if len(self.handled) == self.plan.count:
+            self.all_handled.set()
+        return doc["body" if self.plan.echo else "n"]
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        reach_mark()
+        start = perf_counter()
+        yield
+        self.seconds = perf_counter() - start
+        reach_mark()
+
+    @asynccontextmanager
+    async def consuming(self) -> AsyncIterator[None]:
+        """The consumer starts at the block's first `await`."""
+        async with asyncio.TaskGroup() as tasks:
+            consumer = tasks.create_task(self.adapter.consume())
+            yield
+            # redis-py can swallow a cancellation that arrives while it sends a command.
+            await asyncio.sleep(0.01)
+            while consumer.cancel():
+                await asyncio.wait([consumer], timeout=1)
+
+    async def push_batches(self) -> list[Any]:
+        """Push every document in bulk, and return the tickets."""
+        size = self.plan.batch or 1000
+        batches = (self.docs[start : start + size] for start in range(0, self.plan.count, size))
+        callers = self.plan.callers if self.plan.batch else 1
+        tickets = await share_out(batches, callers, self.adapter.push_many)
+        return [ticket for batch in tickets for ticket in batch]
+
+    async def all_acknowledged(self) -> None:
+        await self.all_handled.wait()
+        while await self.adapter.unfinished():  # noqa: ASYNC110 - Redis has no event for this
+            await asyncio.sleep(POLL)
+
+    async def expect_unfinished(self, expected: int) -> None:
+        found = await self.adapter.unfinished()
+        check(found == expected, f"Redis holds {found} unfinished documents, not {expected}")
+
+    def check_result(self, doc: Doc, result: Any) -> None:
+        check(result == doc["body" if self.plan.echo else "n"], f"wrong result for {doc['n']}")
+
+    def check_handled(self) -> None:
+        plan = self.plan
+        check(sorted(self.handled) == list(range(plan.count)), "not each was handled exactly once")
+        turn = {n: position for position, n in enumerate(self.handled)}
+        if keys := plan.keys:
+            in_order = all(turn[n - keys] < turn[n] for n in range(keys, plan.count))
+            check(in_order, "a key's documents ran out of order")
+        if plan.fan_in and (size := plan.batch):
+            in_order = all(turn[n] <= turn[n - n % size + size - 1] for n in range(plan.count))
+            check(in_order, "a document ran before one that it depends on")
+
+
+def main() -> None:
+    adapter_type = pkgutil.resolve_name(sys.argv[1])
+    while line := sys.stdin.readline():
+        request = json.loads(line)
+        timings = asyncio.run(Routines(adapter_type, request["url"], Plan(**request["plan"])).run())
+        gc.collect()  # so that the next trial does not pay for this one
+        print(json.dumps(timings), flush=True)
+
+
+if __name__ == "__main__":
+    main()

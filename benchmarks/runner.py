@@ -1,0 +1,139 @@
+"""Runs trials: a driver process for each contender, one at a time, on an emptied Redis.
+
+A request is one line of JSON on the driver's standard input. The driver answers with a line just
+before its timed part and one just after, and waits for a line after each, so that Redis can be
+inspected at those moments. Its third line holds the timings, and says that its checks passed.
+"""
+
+import json
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from statistics import median
+from typing import Any
+
+import redis
+
+from benchmarks.contenders import ROOT, Contender
+from benchmarks.metrics import Trial
+from benchmarks.workloads import Workload
+
+TRIAL_TIMEOUT = 120
+MAX_BACKLOG_BYTES = 200_000_000
+
+
+class TrialFailed(Exception):
+    """The driver died or hung. It has given its own reason on standard error."""
+
+
+@dataclass
+class Entry:
+    """One contender's showing on one workload."""
+
+    workload: Workload
+    contender: Contender
+    count: int
+    samples: list[float] = field(default_factory=list)
+    failed: bool = False
+
+    @property
+    def figure(self) -> float | None:
+        return None if self.failed else median(self.samples)
+
+
+class Driver:
+    """A contender's process. It lasts for the whole run, so that a JIT compiler stays warm."""
+
+    def __init__(self, contender: Contender) -> None:
+        self.process = subprocess.Popen(
+            contender.driver_command(),
+            env=contender.driver_environment(),
+            cwd=ROOT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def exchange(self, message: object = None) -> Any:
+        assert self.process.stdin
+        assert self.process.stdout
+        watchdog = threading.Timer(TRIAL_TIMEOUT, self.process.kill)
+        watchdog.start()
+        try:
+            print(json.dumps(message), file=self.process.stdin, flush=True)
+            return json.loads(self.process.stdout.readline())
+        except (BrokenPipeError, json.JSONDecodeError) as error:
+            raise TrialFailed from error
+        finally:
+            watchdog.cancel()
+
+    def close(self) -> None:
+        self.process.kill()
+        with suppress(BrokenPipeError):
+            self.process.communicate()
+
+
+class Runner:
+    def __init__(self, url: str, seconds: float) -> None:
+        self.url = url
+        self.seconds = seconds
+        self.redis = redis.Redis.from_url(url)
+        self.drivers: dict[Contender, Driver] = {}
+
+    def run(self, entries: list[Entry], rounds: int) -> None:
+        """Warm up, then give each entry one trial a round, so that noise falls on all alike."""
+        for number in range(rounds + 1):
+            print(f"Round {number} of {rounds}" if number else "Warming up", file=sys.stderr)
+            step = self.measure if number else self.warm_up
+            for entry in entries if number % 2 else reversed(entries):
+                if entry.failed:
+                    continue
+                try:
+                    step(entry)
+                except TrialFailed:
+                    print(f"{entry.contender.name} failed {entry.workload.name}", file=sys.stderr)
+                    entry.failed = True
+                    self.drivers.pop(entry.contender).close()
+
+    def warm_up(self, entry: Entry) -> None:
+        """Load scripts and compile hot paths, and find the count that fills the time box."""
+        if not entry.workload.time_boxed:
+            self.trial(entry, count=10)
+            return
+        while True:
+            trial = self.trial(entry, entry.count)
+            entry.count = self.fitting_count(entry, trial)
+            if entry.count <= 3 * trial.count:
+                return
+
+    def measure(self, entry: Entry) -> None:
+        if entry.samples and not entry.workload.time_boxed:
+            return
+        trial = self.trial(entry, entry.count)
+        entry.samples.append(entry.workload.metric.read(trial))
+        entry.count = self.fitting_count(entry, trial)
+
+    def fitting_count(self, entry: Entry, trial: Trial) -> int:
+        plan = entry.workload.plan
+        count = min(int(trial.count * self.seconds / trial.seconds), MAX_BACKLOG_BYTES // plan.size)
+        return max(plan.count, count - count % (plan.batch or 1))
+
+    def trial(self, entry: Entry, count: int) -> Trial:
+        if entry.contender not in self.drivers:
+            self.drivers[entry.contender] = Driver(entry.contender)
+        driver = self.drivers[entry.contender]
+        self.redis.flushall()
+        driver.exchange(
+            {"url": self.url, "plan": asdict(replace(entry.workload.plan, count=count))}
+        )
+        before = self.redis.info()
+        driver.exchange()
+        after = self.redis.info()
+        return Trial(count=count, before=before, after=after, **driver.exchange())
+
+    def close(self) -> None:
+        for driver in self.drivers.values():
+            driver.close()
+        self.redis.close()
