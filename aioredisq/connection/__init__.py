@@ -1,0 +1,1 @@
+"""Reaching Redis: connections, topologies, resending and subscribing. It knows no key's name."""

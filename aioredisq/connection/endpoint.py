@@ -1,0 +1,113 @@
+"""One Redis deployment, as one event loop reaches it. Queues at the same address share it."""
+
+import asyncio
+import logging
+import os
+import weakref
+from collections.abc import Hashable
+from typing import Any, Self
+
+from aioredisq.connection.address import Address
+from aioredisq.connection.faults import Setback
+from aioredisq.connection.handshake import Handshake
+from aioredisq.connection.link import Link
+from aioredisq.connection.pool import Pool
+from aioredisq.connection.topology import Node
+from aioredisq.tasks import Signal, spawn
+
+logger = logging.getLogger("aioredisq")
+
+_endpoints: dict[Hashable, "Endpoint"] = {}
+
+
+class Endpoint:
+    def __init__(self, address: Address, identity: Hashable) -> None:
+        self.topology = address.topology()
+        self.topology.on_demoted = self._drop_node
+        self.setbacks = 0  # rises whenever a reply or a message may have been lost
+        self.is_down = False
+        self.is_closed = False
+        self.parting: set[asyncio.Task[Any]] = set()  # these need Redis while they are cancelled
+        self._identity = identity
+        self._handshake = Handshake(self.topology.mode)
+        self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self.commands = self.new_pool(4)
+        self.heartbeats = self.new_pool(1)
+        self.notices = self.new_pool(1)
+        self.presence = self.new_pool(1)  # apart from notices: Redis drops a flooded subscriber
+        self._users = 0
+        self._unused = Signal()
+        self._keeper = spawn(self._keep(), "connections")
+
+    @classmethod
+    def acquire(cls, address: Address) -> Self:
+        identity = (os.getpid(), asyncio.get_running_loop(), address.identity)
+        if identity not in _endpoints:
+            _endpoints[identity] = cls(address, identity)
+        endpoint = _endpoints[identity]
+        endpoint.retain()
+        return endpoint  # type: ignore[return-value]
+
+    def retain(self) -> None:
+        self._users += 1
+
+    def release(self) -> None:
+        self._users -= 1
+        if not self._users:
+            self._forget()
+            self._unused.send()
+
+    async def wait_closed_if_unused(self) -> None:
+        if not self._users:
+            await asyncio.wait([self._keeper])
+
+    def new_pool(self, size: int) -> Pool:
+        pool = Pool(size, self._open_link)
+        self._pools.add(pool)
+        return pool
+
+    def note_outage(self, setback: Setback) -> None:
+        if not self.is_down:
+            self.is_down = True
+            logger.warning("Redis at %s is unavailable (%s); retrying", self.topology, setback)
+
+    def note_recovery(self) -> None:
+        self.is_down = False
+        logger.info("Redis at %s is available again", self.topology)
+
+    async def _keep(self) -> None:
+        """Closes the links after the last user, or when `asyncio.run` cancels what is left."""
+        try:
+            while self._users:
+                await self._unused.wait()
+        except asyncio.CancelledError:
+            if self.parting:
+                await asyncio.wait(self.parting)
+        self._forget()
+        self.is_closed = True
+        await self.topology.close()
+        for pool in list(self._pools):
+            await pool.close()
+
+    def _forget(self) -> None:
+        if _endpoints.get(self._identity) is self:
+            del _endpoints[self._identity]
+
+    async def _open_link(self, node: Node) -> Link:
+        link = await Link.open(self.topology.connection_to(node))
+        try:
+            await self._handshake.check(link)
+        except BaseException as error:
+            link.close()
+            if isinstance(error, Setback):
+                error.may_have_run = False  # only the handshake was sent
+            raise
+        link.on_lost = self._count_setback
+        return link
+
+    def _count_setback(self) -> None:
+        self.setbacks += 1
+
+    def _drop_node(self, node: Node) -> None:
+        for pool in list(self._pools):
+            pool.drop(node, "the server is no longer the primary")

@@ -1,0 +1,74 @@
+"""The one place where Redis's and redis-py's errors become ours."""
+
+import ssl
+
+import redis.exceptions
+
+from aioredisq.errors import (
+    AccessDenied,
+    ConfigurationError,
+    QueueFull,
+    RedisUnavailable,
+    ServerError,
+)
+
+_NOT_NOW = {"ASK", "BUSY", "LOADING", "NOREPLICAS", "TRYAGAIN"}
+_NOT_HERE = {"CLUSTERDOWN", "MASTERDOWN", "MOVED", "READONLY", "UNBLOCKED"}
+_DENIED = {"NOAUTH", "NOPERM", "WRONGPASS"}
+_DENIED_IN_SCRIPT = ("The user executing the script", "ACL failure in script")
+
+
+class ErrorReply:
+    """An error that Redis answered with. It is a value: whoever asked decides what it means."""
+
+    __slots__ = ("code", "text")
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.code = text.partition(" ")[0]
+
+
+class Setback(Exception):
+    """A call did not succeed, but may if it is sent again."""
+
+    def __init__(self, reason: str, *, may_have_run: bool = False, code: str = "") -> None:
+        super().__init__(reason)
+        self.may_have_run = may_have_run
+        self.code = code
+
+    @property
+    def is_misdirected(self) -> bool:
+        """Whether the call may have gone to the wrong node."""
+        return self.code not in _NOT_NOW
+
+    @property
+    def is_migration(self) -> bool:
+        return self.code in ("ASK", "TRYAGAIN")
+
+
+class Unanswered(RedisUnavailable):
+    """We gave up on a call that may have run."""
+
+
+def error_from_reply(reply: ErrorReply) -> Exception:
+    if reply.code in _NOT_NOW or reply.code in _NOT_HERE:
+        return Setback(reply.text, code=reply.code)
+    if reply.code == "OOM":
+        return QueueFull("Redis is at its memory limit (maxmemory)")
+    if reply.code in _DENIED or any(text in reply.text for text in _DENIED_IN_SCRIPT):
+        return AccessDenied(f"Redis denied a permission: {reply.text}")
+    if reply.code == "FORMAT":
+        return ConfigurationError(f"{reply.text.removeprefix('FORMAT ')}: upgrade aioredisq")
+    return ServerError(reply.text)
+
+
+def error_from_connecting(error: Exception) -> Exception:
+    if isinstance(error, redis.exceptions.AuthenticationError):
+        return AccessDenied(f"Redis refused the username or password: {error}")
+    if isinstance(error, redis.exceptions.NoPermissionError):
+        return AccessDenied(f"Redis denied a permission: {error}")
+    if isinstance(error.__cause__, ssl.SSLCertVerificationError):
+        return ConfigurationError(f"the server's TLS certificate is not trusted: {error}")
+    if isinstance(error, redis.exceptions.ResponseError) and error.status_code == "ERR":
+        return ConfigurationError(f"Redis refused the connection's settings: {error}")
+    return Setback(str(error) or type(error).__name__)

@@ -1,0 +1,58 @@
+"""What we check of a server before we trust it with documents."""
+
+import logging
+from typing import Any
+
+from aioredisq.connection.faults import ErrorReply, error_from_reply
+from aioredisq.connection.link import Link, pack
+from aioredisq.errors import ConfigurationError
+
+logger = logging.getLogger("aioredisq")
+
+_NEEDED = "aioredisq needs Redis 7.0, Valkey 7.2 or later"
+_URL_FOR_MODE = {
+    "standalone": "redis://host:port",
+    "cluster": "redis+cluster://host:port",
+    "sentinel": "redis+sentinel://host:port/service",
+}
+
+
+def parse_info(text: bytes) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in text.decode().splitlines() if ":" in line)
+
+
+def pairs_to_dict(reply: list[Any]) -> dict[Any, Any]:
+    return dict(zip(reply[::2], reply[1::2], strict=True))
+
+
+class Handshake:
+    """Checks each new link to one deployment, whose nodes run in `mode`."""
+
+    def __init__(self, mode: str) -> None:
+        self._mode = mode
+        self._has_warned = False
+
+    async def check(self, link: Link) -> None:
+        hello, memory = await link.send(pack(("HELLO", 2)) + pack(("INFO", "memory")), 2)
+        if isinstance(hello, ErrorReply):
+            if "unknown command" in hello.text:
+                raise ConfigurationError(f"the server is too old: {_NEEDED}")
+            raise error_from_reply(hello)
+        server = pairs_to_dict(hello)
+        version, mode = server[b"version"].decode(), server[b"mode"].decode()
+        if int(version.partition(".")[0]) < 7:
+            raise ConfigurationError(f"the server is version {version}: {_NEEDED}")
+        if mode != self._mode:
+            raise ConfigurationError(
+                f"the server runs in {mode} mode: connect with {_URL_FOR_MODE.get(mode, mode)}"
+            )
+        if not isinstance(memory, ErrorReply):
+            info = parse_info(memory)
+            policy = info.get("maxmemory_policy", "")
+            if info.get("maxmemory", "0") != "0" and policy.startswith("allkeys"):
+                link.eviction_policy = policy
+        elif memory.code not in ("NOPERM", "ERR"):
+            raise error_from_reply(memory)
+        elif not self._has_warned:
+            self._has_warned = True
+            logger.warning("INFO is denied, so Redis's eviction policy cannot be checked")

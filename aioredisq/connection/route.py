@@ -1,0 +1,142 @@
+"""The way to one hash slot's primary, and the policy of trying again."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Callable
+from typing import Any
+
+from redis.crc import key_slot
+
+from aioredisq.connection.endpoint import Endpoint
+from aioredisq.connection.faults import ErrorReply, Setback, Unanswered
+from aioredisq.connection.link import Link
+from aioredisq.connection.pool import Pool
+from aioredisq.connection.scripts import BoundScript
+from aioredisq.errors import (
+    AccessDenied,
+    ConfigurationError,
+    QueueClosed,
+    QueueError,
+    RedisUnavailable,
+)
+
+# Reapers give the others only 1.5 s to come back after an outage, so the pause stays short.
+_LONGEST_PAUSE = 0.4
+_LONGEST_MIGRATION = 60.0
+
+
+class Retries:
+    """Paces the attempts at one call, and ends them when its patience runs out."""
+
+    def __init__(self, route: "Route", patience: float = math.inf, started: float = 0) -> None:
+        self.may_have_run = False
+        self._route = route
+        self._patience = patience
+        self._started = started
+        self._count = 0
+
+    def reset(self) -> None:
+        self._count = 0
+
+    async def after(self, setback: Setback) -> None:
+        endpoint = self._route.endpoint
+        endpoint.setbacks += 1
+        if setback.is_misdirected:
+            endpoint.topology.doubt(self._route.slot)
+        self.may_have_run |= setback.may_have_run
+        self._count += 1
+        if self._count == 3 and not setback.is_migration:
+            endpoint.note_outage(setback)
+        patience = max(self._patience, _LONGEST_MIGRATION if setback.is_migration else 0)
+        if self._count > 1:
+            pause = min(0.005 * 2 ** min(self._count, 10), _LONGEST_PAUSE)
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+        # Checked last, so that a process that was frozen does not resend after its receipt is gone.
+        if time.monotonic() - self._started > patience or endpoint.is_closed:
+            error = Unanswered if self.may_have_run else RedisUnavailable
+            raise error(f"Redis at {endpoint.topology} is unavailable: {setback}") from setback
+
+
+class Route:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        key: str,
+        *,
+        patience: float,
+        min_replicas: int | None = None,
+        allow_eviction: bool = False,
+    ) -> None:
+        self.endpoint = endpoint
+        self.slot = key_slot(key.encode())
+        self.patience = patience
+        self._topology = endpoint.topology
+        self._min_replicas = min_replicas
+        self._allow_eviction = allow_eviction
+
+    async def call(
+        self,
+        script: BoundScript,
+        args: tuple[Any, ...] = (),
+        *,
+        durable: Callable[[Any], bool] | None = None,
+        pool: Pool | None = None,
+    ) -> Any:
+        """Run a script that is safe to send twice.
+
+        If `durable(reply)`, return only once the write would survive a failover. Raises
+        `Unanswered` if it may have run, and any other error only if it has not.
+        """
+        pool = pool or self.endpoint.commands
+        started, retries = time.monotonic(), None
+        while True:
+            try:
+                link = self._idle_link(pool) or await self.link(pool)
+                (reply,) = await link.send(script.pack(args))
+                if type(reply) is ErrorReply:
+                    reply = await script.recover(link, args, reply)
+                if durable and self.needs_confirming() and durable(reply):
+                    await self.confirm(link)
+            except Setback as setback:
+                retries = retries or Retries(self, self.patience, started)
+                await retries.after(setback)
+            except QueueError as error:
+                if retries and retries.may_have_run:
+                    raise Unanswered(f"a reply was lost, and then: {error}") from error
+                raise
+            else:
+                if self.endpoint.is_down:
+                    self.endpoint.note_recovery()
+                return reply
+
+    async def link(self, pool: Pool) -> Link:
+        if self.endpoint.is_closed:
+            raise QueueClosed("the queue has been closed")
+        node = self._topology.known_primary(self.slot)
+        link = await pool.link(node or await self._topology.find_primary(self.slot))
+        if link.eviction_policy and not self._allow_eviction:
+            link.close()  # so that the next call sees a corrected policy
+            raise ConfigurationError(
+                f"Redis has a memory limit and maxmemory-policy {link.eviction_policy}, which can "
+                "evict a whole queue: set it to noeviction, or pass allow_eviction=True"
+            )
+        return link
+
+    def needs_confirming(self) -> bool:
+        return self._topology.needs_confirming(self.slot, self._min_replicas)
+
+    async def confirm(self, link: Link) -> None:
+        try:
+            await self._topology.confirm(link, self.slot, self._min_replicas)
+        except Setback as setback:
+            setback.may_have_run = True
+            raise
+        except AccessDenied as error:
+            raise Unanswered(f"the write could not be confirmed: {error}") from error
+
+    def _idle_link(self, pool: Pool) -> Link | None:
+        node = self._topology.known_primary(self.slot)
+        link = pool.idle_link(node) if node else None
+        return None if link is None or (link.eviction_policy and not self._allow_eviction) else link

@@ -1,0 +1,40 @@
+"""Running a Lua script on a link."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from aioredisq.connection.faults import ErrorReply, error_from_reply
+from aioredisq.connection.link import Link, pack
+
+
+class Script:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+class BoundScript:
+    """A script with its keys. They never change, so they are packed once."""
+
+    __slots__ = ("_head", "_head_size", "_keys", "_script")
+
+    def __init__(self, script: Script, keys: Sequence[str]) -> None:
+        self._script = script
+        self._keys = keys
+        self._head_size = 3 + len(keys)
+        self._head = pack(("EVALSHA", script.sha, len(keys), *keys)).partition(b"\r\n")[2]
+
+    def pack(self, args: tuple[Any, ...]) -> bytes:
+        tail = pack(args) if args else b"*0\r\n"
+        size = b"*%d\r\n" % (self._head_size + len(args))
+        return b"".join((size, self._head, memoryview(tail)[tail.index(b"\n") + 1 :]))
+
+    async def recover(self, link: Link, args: tuple[Any, ...], reply: ErrorReply) -> Any:
+        """Send the source if that is all that Redis lacked, or else raise what the error means."""
+        if reply.code == "NOSCRIPT":
+            command = ("EVAL", self._script.source, len(self._keys), *self._keys, *args)
+            (reply,) = await link.send(pack(command))
+        if isinstance(reply, ErrorReply):
+            raise error_from_reply(reply)
+        return reply

@@ -1,0 +1,41 @@
+"""Staying subscribed to one channel."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from aioredisq.connection.faults import ErrorReply, Setback, error_from_reply
+from aioredisq.connection.link import pack
+from aioredisq.connection.pool import Pool
+from aioredisq.connection.route import Retries, Route
+
+
+async def listen(
+    route: Route,
+    pool: Pool,
+    channel: bytes,
+    on_message: Callable[[bytes], None],
+    on_change: Callable[[bool], None],
+) -> None:
+    """Run until cancelled. `on_change` says whether we are subscribed: while not, messages are
+    lost."""
+    retries = Retries(route)
+    while True:
+        try:
+            link = await route.link(pool)
+            link.listeners[channel] = on_message
+            try:
+                (reply,) = await link.send(pack(("SSUBSCRIBE", channel)))
+                if isinstance(reply, ErrorReply):
+                    raise error_from_reply(reply)
+                retries.reset()
+                on_change(True)
+                await asyncio.wait([link.closed])
+            finally:
+                del link.listeners[channel]
+                on_change(False)
+                with suppress(Setback):
+                    link.send(pack(("SUNSUBSCRIBE", channel)))
+            raise Setback("the subscription was lost")
+        except Setback as setback:
+            await retries.after(setback)

@@ -1,0 +1,136 @@
+"""Every exception that aioredisq raises of its own.
+
+QueueError
+├── InvalidDocument (also a ValueError and a TypeError)
+│   └── DocumentTooLarge
+├── DuplicateDocument
+├── UnknownDocument (also a LookupError)
+├── DocumentFailed
+├── DocumentCancelled
+├── DeliveryLost
+├── QueueFull
+├── QueueClosed
+├── RedisUnavailable
+├── PushUncertain
+├── ConfigurationError
+│   └── AccessDenied
+└── ServerError
+
+`Retry` and `Fail` stand apart: handlers raise them, and the consumer catches them.
+"""
+
+from collections.abc import Sequence
+
+from aioredisq.documents import Failure
+from aioredisq.durations import Duration, to_seconds
+
+
+class QueueError(Exception):
+    """The base of our errors."""
+
+    stored: Sequence[str] = ()
+    """From `push_many`, the ids of the documents that were stored first, in order."""
+
+
+class InvalidDocument(QueueError, ValueError, TypeError):
+    """A document or a result does not encode, or does not decode as its declared type."""
+
+
+class DocumentTooLarge(InvalidDocument):
+    """An encoded document or result is larger than `max_bytes`."""
+
+
+class _AboutDocument(QueueError):
+    _template: str
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id)
+        self.id = id
+
+    def __str__(self) -> str:
+        return self._template.format(id=repr(self.id))
+
+
+class DuplicateDocument(_AboutDocument):
+    """The id is in use, and `if_exists` does not allow for that. Nothing was changed."""
+
+    _template = "the id {id} is in use"
+
+
+class UnknownDocument(_AboutDocument, LookupError):
+    """The id was never pushed, or was deleted, or its outcome is no longer kept."""
+
+    _template = "no document has the id {id}"
+
+
+class DocumentFailed(_AboutDocument):
+    """The document failed for good. `error` has its last error's type, message and traceback."""
+
+    def __init__(self, id: str, error: Failure) -> None:
+        super().__init__(id)
+        self.args = (id, error)
+        self.error = error
+
+    def __str__(self) -> str:
+        summary = f"document {self.id!r} failed: {self.error}"
+        return f"{summary}\n\n{self.error.traceback}" if self.error.traceback else summary
+
+
+class DocumentCancelled(_AboutDocument):
+    """The document was cancelled: by `cancel`, by its deadline, or along with a dependency."""
+
+    _template = "document {id} was cancelled"
+
+
+class DeliveryLost(_AboutDocument):
+    """The delivery is no longer its holder's to settle. The call changed nothing."""
+
+    _template = "this delivery of {id} has already been settled or taken away"
+
+
+class QueueFull(QueueError):
+    """Redis is out of memory, or the queue stayed at `max_waiting`. The push did not land."""
+
+
+class QueueClosed(QueueError):
+    """The queue was closed while this call waited. The document is unaffected."""
+
+
+class RedisUnavailable(QueueError):
+    """Redis could not be reached in time. A push that raises this did not land."""
+
+
+class PushUncertain(QueueError):
+    """A push was sent but not confirmed, so it may have landed. Pushing the same ids again with
+    `if_exists="ignore"` is safe."""
+
+    ids: Sequence[str] = ()
+    """The ids in doubt."""
+
+
+class ConfigurationError(QueueError):
+    """The server cannot keep our promises as it is set up, so trying again would not help."""
+
+
+class AccessDenied(ConfigurationError):
+    """Redis refused the credentials, or the user lacks a permission."""
+
+
+class ServerError(QueueError):
+    """Redis answered with an error that we do not expect."""
+
+
+class Retry(Exception):
+    """Raise in a handler to fail this attempt, and choose the delay before the next."""
+
+    def __init__(self, message: str = "", *, delay: Duration | None = None) -> None:
+        super().__init__(message)
+        self.delay = None if delay is None else to_seconds("delay", delay)
+
+
+class Fail(Exception):
+    """Raise in a handler to fail the document for good. `hold` overrides `on_key_failure`."""
+
+    def __init__(self, message: object = "", *, hold: bool | None = None) -> None:
+        super().__init__(message)
+        self.hold = hold

@@ -1,0 +1,18 @@
+#!lua
+-- Pushes a recurring document for one tick and moves its schedule on. Of all the consumers that
+-- try, only the first finds that tick still there.
+--
+-- ARGV: name, rule, the tick, the next tick, an id for the document.
+-- Returns 1 if it pushed, or 0.
+--#include commit
+--#include create
+
+local name = ARGV[1]
+if call('HGET', RECURRING, 'r' .. name) ~= ARGV[2] or tonumber(call('ZSCORE', TICKS, name)) ~= tonumber(ARGV[3]) then
+  return 0
+end
+local key, packed_options, body = cmsgpack.unpack(call('HGET', RECURRING, 'd' .. name))
+create(ARGV[5], key, options_of(packed_options), body, now)
+write('ZADD', TICKS, ARGV[4], name)
+commit()
+return 1

@@ -1,0 +1,68 @@
+#!lua flags=allow-oom
+-- Renews a consumer's lease, and does a bounded share of the queue's housekeeping: reaping,
+-- timers and trimming.
+--
+-- ARGV: consumer, lease, the interval between its beats, how long it has been connected, its
+--       description, its settings, '1' if it is starting (its settings then replace the queue's).
+-- Returns: 1 if the consumer was not a member until now, or 0; the milliseconds until there is
+--          more housekeeping; 1 if outcomes are kept, or 0; 1 if a recurring document is due, or
+--          0; events.
+--#include commit
+--#include reaping
+--#include retention
+--#include timers
+
+local name, lease, interval, connected_for = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+
+local function drop_dead_watchers()
+  local ids, listening = call('HRANDFIELD', WATCHERS, '20'), {}
+  fetch(WATCHERS, ids, watchers)
+  for _, id in ipairs(ids) do
+    local entry = watchers[id]
+    for at = 1, #entry, TOKEN_SIZE + 1 do
+      local token = entry:sub(at, at + TOKEN_SIZE - 1)
+      if listening[token] == nil then
+        listening[token] = is_listening(token)
+      end
+      if not listening[token] then
+        watch(id, token, nil)
+      end
+    end
+  end
+end
+
+local function first_score(set)
+  return tonumber(call('ZRANGE', set, '0', '0', 'WITHSCORES')[2]) or NEVER
+end
+
+if ARGV[6] ~= meta[3] and (ARGV[7] == '1' or not meta[3]) then
+  settings = cmsgpack.unpack(ARGV[6])
+  write('HSET', META, 'settings', ARGV[6])
+  tell_consumers('o')
+end
+
+local was_member = may_claim(name)
+save_consumer(
+  { name = name, status = ALIVE, has_keyed = 0, heard = now, lease = lease, cursor = '0', description = ARGV[5] },
+  now + math.min(lease, GONE_AFTER)
+)
+if now > tally.next_beat then
+  tally.resumed = now
+end
+tally.next_beat = math.max(tally.next_beat, now + 2 * interval)
+
+return_landed()
+reap(math.min(now - tally.resumed, connected_for))
+run_timers()
+local has_outcomes = tally[DONE] + tally[CANCELLED] > 0
+local has_more_to_trim = has_outcomes and trim(false)
+if tally.watched > 0 then
+  drop_dead_watchers()
+end
+drop_old_receipts(META, 20)
+commit()
+
+local next_tick = first_score(TICKS)
+local next_work = has_more_to_trim and now
+  or math.min(tally.due, first_score(CONSUMERS), next_tick > now and next_tick or NEVER)
+return { was_member and 0 or 1, math.max(next_work - now, 0), has_outcomes and 1 or 0, next_tick <= now and 1 or 0, events }

@@ -1,0 +1,16 @@
+#!lua flags=no-writes
+-- One page of the keys that a failure holds.
+--
+-- ARGV: cursor ('' at first), page size.
+-- Returns: the next cursor ('' at the end), then the keys.
+--#include queue
+
+local size, keys = tonumber(ARGV[2]), {}
+local members = members_under(HELD, '', size, ARGV[1] ~= '' and '(' .. ARGV[1] .. '\255' or nil)
+for _, member in ipairs(members) do
+  local key = unpack_from('>I2c0', member)
+  if key ~= keys[#keys] then
+    keys[#keys + 1] = key
+  end
+end
+return { members[size] and pack('>I2c0', #keys[#keys], keys[#keys]) or '', keys }

@@ -1,0 +1,176 @@
+-- Documents' records, cached for the length of a script and written back by `commit`.
+-- records.py reads the same layout.
+--#include queue
+
+local RECORD_LAYOUT = '>BI2BbI2I7I6I6I6I6I2c0Bc0I2c0'
+local INLINE_BYTES = 512 -- a larger body is an attachment, so records are always cheap to load
+
+-- Flags that say which attachments a document has. Each is also its field's first byte.
+local BODY, ERROR, PROGRESS, SUCCESSOR, PARENT, BLOCKED = 1, 2, 4, 8, 16, 32
+local ATTACHMENT_KINDS = { BODY, ERROR, PROGRESS, SUCCESSOR, PARENT, BLOCKED }
+local ADMITTED = 64 -- occupies one of its key's slots
+local HOLDING = 128 -- failed, and its key waits for it
+local PARKED = 256 -- had its turn while its key was closed
+local EXPIRES = 512 -- has a deadline in TIMERS
+local ALONE = 1024 -- is running alone in its consumer
+local WAS_SCHEDULED, WAS_WAITING = 2048, 4096
+local OVERDUE = 8192 -- its deadline passed while it was claimed
+
+local band, bor = bit.band, bit.bor
+local function has(doc, flags)
+  return band(doc.flags, flags) ~= 0
+end
+local function set(doc, flags)
+  doc.flags = bor(doc.flags, flags)
+end
+local function clear(doc, flags)
+  doc.flags = doc.flags - band(doc.flags, flags)
+end
+
+local docs = {} -- id -> document, or nil
+local records = {} -- id -> its record, or false if there is none or it is out of date
+local owners = {} -- id -> the stamp of the claim that is running it, or false
+local changed, changed_count = {}, 0 -- ids that watchers should hear of, in order
+local dirty = {} -- id -> true if it must be written too, false if not
+
+local function load(ids)
+  local fetched = fetch(DOCS, ids, records)
+  for i = 1, #fetched do
+    local id = fetched[i]
+    local record = records[id]
+    if record then
+      local state, flags, crashes, priority, attempts, seq, pushed, born, since, started, key, place, label, rest =
+        unpack_from(RECORD_LAYOUT, record)
+      docs[id] = {
+        id = id, state = state, flags = flags, crashes = crashes, priority = priority,
+        attempts = attempts, -- those that have ended
+        seq = seq, -- tells this push of the id from any other
+        pushed = pushed,
+        born = born, -- its first due time
+        since = since, -- when it is due, became ready, or ended
+        started = started, key = key,
+        place = place, -- in its key's line
+        label = label, -- opaque: how the body is encoded
+        body = record:sub(rest), -- opaque: the result, once done; its size, if it is an attachment
+      }
+    end
+  end
+end
+
+local function find(id)
+  if records[id] == nil then
+    load({ id })
+  end
+  return docs[id]
+end
+
+local function load_with_owners(ids)
+  load(ids)
+  fetch(RUNNING, ids, owners)
+end
+
+local function owner_of(id)
+  if owners[id] == nil then
+    fetch(RUNNING, { id }, owners)
+  end
+  return owners[id]
+end
+
+local function record_of(doc)
+  local record = records[doc.id]
+  if not record then
+    local key, place, label = doc.key, doc.place, doc.label
+    record = pack(
+      RECORD_LAYOUT .. 'c0', doc.state, doc.flags, doc.crashes, doc.priority, doc.attempts, doc.seq,
+      doc.pushed, doc.born, doc.since, doc.started, #key, key, #place, place, #label, label, doc.body
+    )
+    records[doc.id] = record
+  end
+  return record
+end
+
+local function announce(id)
+  if dirty[id] == nil then
+    dirty[id] = false
+    changed_count = changed_count + 1
+    changed[changed_count] = id
+  end
+end
+
+local function save(doc)
+  local id = doc.id
+  records[id] = false
+  if not dirty[id] then
+    announce(id)
+    dirty[id] = true
+  end
+end
+
+local function save_documents()
+  for i = 1, changed_count do
+    local id = changed[i]
+    if dirty[id] then
+      local doc = docs[id]
+      if doc then
+        write('HSET', DOCS, id, record_of(doc))
+      else
+        write('HDEL', DOCS, id)
+      end
+    end
+  end
+end
+
+local function attachment(doc, kind)
+  return has(doc, kind) and call('HGET', ATTACHMENTS, string.char(kind) .. doc.id)
+end
+
+local function attach(doc, kind, value)
+  set(doc, kind)
+  save(doc)
+  write('HSET', ATTACHMENTS, string.char(kind) .. doc.id, value)
+end
+
+local function detach(doc, kinds)
+  if has(doc, kinds) then
+    for _, kind in ipairs(ATTACHMENT_KINDS) do
+      if has(doc, band(kind, kinds)) then
+        write('HDEL', ATTACHMENTS, string.char(kind) .. doc.id)
+      end
+    end
+    clear(doc, kinds)
+    save(doc)
+  end
+end
+
+local function set_body(doc, label, body)
+  doc.label = label
+  if #body > INLINE_BYTES then
+    attach(doc, BODY, body)
+    body = pack('>I4', #body)
+  elseif doc.flags % 2 == BODY then
+    detach(doc, BODY)
+  end
+  doc.body = body
+end
+
+local function body_size(doc)
+  return doc.flags % 2 == BODY and unpack_from('>I4', doc.body) or #doc.body
+end
+
+-- An error of our own, in the form that consumers write.
+local function failure(kind, message)
+  return cjson.encode({ type = kind, message = message })
+end
+
+-- A reference names one push of an id. It repeats the key and the place, so that the key can
+-- move on even if someone has deleted the record by hand.
+local REFERENCE_LAYOUT = '>I7I2c0Bc0'
+local function reference_to(doc)
+  return pack('>I7I2c0Bc0c0', doc.seq, #doc.key, doc.key, #doc.place, doc.place, doc.id)
+end
+
+-- Returns the id and the seq, then the key and the place.
+local function read_reference(entry, offset)
+  local seq, key, place, rest = unpack_from(REFERENCE_LAYOUT, entry, offset)
+  return entry:sub(rest), seq, key, place
+end

@@ -1,0 +1,129 @@
+#!lua flags=allow-oom
+-- One page of the ids in a state. A page may be short, or empty, before the end.
+--
+-- ARGV: state, the key or '', cursor ('' at first), page size.
+-- Returns: the next cursor ('' at the end), then the ids.
+--
+-- A cursor is the last seq at the start, the number of a source, and a position in that source.
+-- Later pushes are left out, so that a listing ends however busy the queue is.
+--#include commit
+--#include retention
+--#include roster
+--#include timers
+
+local state, key_name, cursor, size = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+
+-- A source takes a position ('' at first) and returns entries, then the next position or nil.
+-- `read` turns an entry into an id and, if the entry can be out of date, a seq.
+
+local function sorted_source(set, prefix, read)
+  return {
+    read = read,
+    entries = function(position)
+      local members = members_under(set, prefix, size, position ~= '' and '(' .. position or nil)
+      return members, members[size]
+    end,
+  }
+end
+
+local function list_source(list, read)
+  return {
+    read = read,
+    entries = function(position)
+      local head = tally[list] - call('LLEN', list)
+      local start = math.max(tonumber(position) or head, head)
+      local entries = call('LRANGE', list, start - head, start - head + size - 1)
+      return entries, entries[size] and string.format('%.0f', start + size)
+    end,
+  }
+end
+
+local function id_after_key(entry)
+  return entry:sub(unpack_from('>I2', entry) + 2 + PLACE_SIZE + 1)
+end
+
+local function ranked_source(levels)
+  return {
+    read = function(entry) return read_reference(entry, RANK_SIZE + 1) end,
+    entries = function(position)
+      local members = call('ZRANGEBYLEX', RANKED, position ~= '' and '(' .. position or levels[1], levels[2], 'LIMIT', '0', size)
+      return members, members[size]
+    end,
+  }
+end
+
+local running_source = {
+  read = function(field) return field end,
+  entries = function(position)
+    local next_position, fields = scan_runs('', position == '' and '0' or position)
+    return fields, next_position ~= '0' and next_position or nil
+  end,
+}
+
+local STATES = {
+  scheduled = SCHEDULED, waiting = WAITING, processing = WAITING, done = DONE, failed = FAILED, cancelled = CANCELLED,
+}
+
+local function sources()
+  local key = key_name ~= '' and key_named(key_name)
+  if (key or tally)[STATES[state]] == 0 then
+    return {}
+  elseif state == 'done' or state == 'cancelled' then
+    return { list_source(state == 'done' and DONE_LOG or CANCELLED_LOG, read_log_entry) }
+  elseif state == 'processing' then
+    return { running_source }
+  elseif key then
+    return { sorted_source(state == 'failed' and FAILED_BY_KEY or LINES, key.prefix, id_after_key) }
+  elseif state == 'failed' then
+    return { sorted_source(FAILED_SET, '', function(entry) return entry:sub(8) end) }
+  elseif state == 'scheduled' then
+    return { sorted_source(SCHEDULE, '', function(entry) return read_reference(entry, 7) end) }
+  end
+  local lines = sorted_source(LINES, '', id_after_key)
+  lines.skips = ADMITTED -- those are in the ready list
+  return {
+    ranked_source({ '-', '(' .. rank_of(0, 0) }),
+    list_source(READY, function(entry)
+      if entry == BELL then
+        return ''
+      end
+      return read_reference(entry)
+    end),
+    ranked_source({ '[' .. rank_of(0, 0), '+' }),
+    lines,
+  }
+end
+
+local ceiling, number, position = tally.seq, 1, ''
+if cursor == '' then
+  run_timers()
+  advance_keys(salvage)
+  flush_returned()
+  return_landed()
+else
+  local rest
+  ceiling, number, rest = unpack_from('>I7B', cursor)
+  position = cursor:sub(rest)
+end
+
+local all_sources, found = sources(), {}
+local source = all_sources[number]
+if source then
+  local entries, next_position = source.entries(position)
+  local ids, seqs = {}, {}
+  for i, entry in ipairs(entries) do
+    ids[i], seqs[i] = source.read(entry)
+  end
+  load_with_owners(ids)
+  for i, id in ipairs(ids) do
+    local doc = docs[id]
+    if doc and doc.seq == (seqs[i] or doc.seq) and doc.seq <= ceiling and doc.state == STATES[state]
+      and (state == 'processing') == (owners[id] ~= false)
+      and (key_name == '' or doc.key == key_name) and not has(doc, source.skips or 0) then
+      found[#found + 1] = id
+    end
+  end
+  number, position = next_position and number or number + 1, next_position or ''
+end
+commit()
+return { all_sources[number] and pack('>I7Bc0', ceiling, number, position) or '', found }

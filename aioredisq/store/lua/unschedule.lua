@@ -1,0 +1,9 @@
+#!lua flags=allow-oom
+-- Removes a recurring document. Those that it has already pushed stay.
+--
+-- ARGV: name.
+-- Returns 1 if it existed, or 0.
+--#include queue
+
+call('HDEL', RECURRING, 'r' .. ARGV[1], 'd' .. ARGV[1])
+return call('ZREM', TICKS, ARGV[1])

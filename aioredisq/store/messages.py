@@ -1,0 +1,67 @@
+"""What we tell the scripts. Options travel as small MessagePack maps; times are milliseconds."""
+
+from functools import lru_cache
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from aioredisq.documents import Failure
+from aioredisq.durations import to_millis, to_seconds
+from aioredisq.options import Options, Rate
+
+# A batch stays well under a thousand documents so that the costliest kind fits in 10 ms.
+MAX_BATCH = 500
+MAX_BATCH_BYTES = 1 << 20
+
+Verb: TypeAlias = Literal[
+    "done", "retry", "fail", "discard", "release", "throttle", "unstarted", "crash",
+    "check", "progress", "isolate",
+]  # fmt: skip
+
+encode = msgspec.msgpack.Encoder().encode
+
+
+class PushOptions(msgspec.Struct, omit_defaults=True):
+    label: str  # the codec's letter, then any trace context
+    chosen_id: bool = False
+    if_exists: str = "raise"
+    delay: int | None = None
+    at: int | None = None
+    expires: int | None = None
+    priority: int = 0
+    depends_on: list[str] | None = None
+    watcher: str | None = None
+    chained: bool = False  # skip it if the document before it was refused
+
+
+class Verdict(msgspec.Struct, omit_defaults=True):
+    verb: Verb
+    delay: int = 0
+    hold: bool = False
+    lingers: bool = False  # the code that was running it has not exited
+
+
+@lru_cache(maxsize=256)
+def verdict(verb: Verb, delay: float = 0, *, hold: bool = False, lingers: bool = False) -> bytes:
+    return encode(Verdict(verb, to_millis(delay), hold, lingers))
+
+
+def encode_failure(failure: Failure) -> bytes:
+    return msgspec.json.encode(failure)
+
+
+def encode_settings(options: Options) -> bytes:
+    def rate(rate: Rate | None) -> tuple[int, int] | None:
+        return (rate.limit, to_millis(to_seconds("per", rate.per))) if rate else None
+
+    settings = {
+        "keep": to_millis(options.keep),
+        "keep_bytes": options.keep_bytes,
+        "skip_failures": options.on_key_failure == "skip" or None,
+        "key_concurrency": options.key_concurrency if options.key_concurrency > 1 else None,
+        "rate": rate(options.rate),
+        "key_rate": rate(options.key_rate),
+        "max_running": options.max_running,
+        "max_waiting": options.max_waiting,
+    }
+    return encode({name: value for name, value in settings.items() if value is not None})

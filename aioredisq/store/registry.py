@@ -1,0 +1,25 @@
+"""The names of all queues, for tools that list them. Nothing else depends on it."""
+
+from aioredisq.connection.endpoint import Endpoint
+from aioredisq.connection.route import Route
+from aioredisq.connection.scripts import BoundScript
+from aioredisq.store.keys import registry_key
+from aioredisq.store.scripts import load_script
+
+
+class Registry:
+    def __init__(self, endpoint: Endpoint, prefix: str, patience: float) -> None:
+        self._key = registry_key(prefix)
+        self._route = Route(endpoint, self._key, patience=patience, allow_eviction=True)
+
+    async def add(self, name: str) -> None:
+        await self._route.call(BoundScript(load_script("register"), [self._key]), (name,))
+
+    async def names(self) -> list[str]:
+        script = BoundScript(load_script("queues"), [self._key])
+        names, cursor = set(), b"0"
+        while True:
+            cursor, page = await self._route.call(script, (cursor,))
+            names.update(page)
+            if cursor == b"0":
+                return sorted(name.decode() for name in names)

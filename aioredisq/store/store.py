@@ -1,0 +1,262 @@
+"""A typed call for each script. The contracts are at the top of the scripts."""
+
+import asyncio
+import os
+import socket
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from aioredisq.connection.address import Address
+from aioredisq.connection.endpoint import Endpoint
+from aioredisq.connection.faults import ErrorReply, error_from_reply
+from aioredisq.connection.link import pack
+from aioredisq.connection.pool import Pool
+from aioredisq.connection.route import Route
+from aioredisq.connection.scripts import BoundScript
+from aioredisq.connection.subscription import listen
+from aioredisq.documents import ConsumerInfo, Counts, State
+from aioredisq.durations import millis_to_moment, to_millis
+from aioredisq.errors import QueueError, QueueFull
+from aioredisq.options import Options
+from aioredisq.store.keys import queue_keys
+from aioredisq.store.messages import MAX_BATCH, encode_settings
+from aioredisq.store.records import Snapshot, read_claim
+from aioredisq.store.registry import Registry
+from aioredisq.store.scripts import load_script
+from aioredisq.tasks import call_soon_if_open
+
+MORE, EMPTY, NOT_A_MEMBER = 0, -1, -2
+
+
+class Exchange(NamedTuple):
+    outcomes: bytes
+    stamp: bytes
+    claimed: list[bytes]
+    wait: int
+    is_limited: int
+    events: list[list[Any]]
+
+
+class Beat(NamedTuple):
+    has_joined: int
+    next_work_in: int
+    has_outcomes: int
+    has_tick_due: int
+    events: list[list[Any]]
+
+
+class Run(NamedTuple):
+    id: bytes
+    stamp: bytes
+    lingers: int
+
+
+def _always(reply: Any) -> bool:
+    return True
+
+
+def _claims_a_key(reply: list[Any]) -> bool:
+    return any(read_claim(record)[2] for record in reply[2][1::3])
+
+
+def _snapshots(ids: Sequence[str], descriptions: list[list[bytes]]) -> list[Snapshot | None]:
+    return [Snapshot(id, *it) if it else None for id, it in zip(ids, descriptions, strict=False)]
+
+
+def _release_later(loop: asyncio.AbstractEventLoop, endpoint: Endpoint, pid: int) -> None:
+    if pid == os.getpid():
+        call_soon_if_open(loop, endpoint.release)
+
+
+class _Scripts(dict[str, BoundScript]):
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._keys = keys
+
+    def __missing__(self, name: str) -> BoundScript:
+        self[name] = BoundScript(load_script(name), self._keys)
+        return self[name]
+
+
+class Store:
+    """One queue, as one event loop reaches it."""
+
+    def __init__(self, address: Address, prefix: str, name: str, options: Options) -> None:
+        self.name = name
+        self.endpoint = Endpoint.acquire(address)
+        # A queue that is dropped unclosed, as when one is built for each request, must not leak.
+        self._release = weakref.finalize(
+            self, _release_later, asyncio.get_running_loop(), self.endpoint, os.getpid()
+        )
+        self._release.atexit = False
+        self.keys = queue_keys(prefix, name)
+        self.route = Route(
+            self.endpoint,
+            self.keys["META"],
+            patience=options.reconnect_for,
+            min_replicas=options.min_replicas,
+            allow_eviction=options.allow_eviction,
+        )
+        self._call = self.route.call
+        self._scripts = _Scripts(list(self.keys.values()))
+        self._registry = Registry(self.endpoint, prefix, options.reconnect_for)
+        self._options = options
+
+    async def close(self) -> None:
+        if self._release.detach():
+            self.endpoint.release()
+        await self.endpoint.wait_closed_if_unused()
+
+    async def register(self) -> None:
+        with suppress(QueueError):  # whatever is wrong, the call that matters will say so
+            await self._registry.add(self.name)
+
+    async def ping(self) -> None:
+        with suppress(QueueFull):
+            await self._call(self._scripts["has_room"])
+
+    async def listen(
+        self,
+        pool: Pool,
+        token: str,
+        on_message: Callable[[bytes], None],
+        on_change: Callable[[bool], None],
+    ) -> None:
+        channel = f"{self.keys['META']}:{token}".encode()
+        await listen(self.route, pool, channel, on_message, on_change)
+
+    # Producing
+
+    def push(self, sender: str, number: int, documents: list[Any]) -> Awaitable[bytes]:
+        args = (sender, number, self._options.max_waiting or 0, *documents)
+        return self._call(self._scripts["push"], args, durable=_always)
+
+    async def make_room(self) -> bool:
+        """Drop some outcomes if Redis is full. Returns whether that was needed and possible."""
+        try:
+            await self._call(self._scripts["has_room"])
+        except QueueFull:
+            return bool(await self._call(self._scripts["make_room"]))
+        return False
+
+    # Consuming
+
+    async def exchange(self, args: tuple[Any, ...]) -> Exchange:
+        """A key moves on only once a replica knows, so that a failover cannot run it twice."""
+        return Exchange(*await self._call(self._scripts["exchange"], args, durable=_claims_a_key))
+
+    async def exchange_when_ready(
+        self, pool: Pool, args: tuple[Any, ...], seconds: float
+    ) -> tuple[Exchange, bool]:
+        """Block until something is ready, with the exchange pipelined behind. One attempt only.
+
+        Also returns whether it could block: a full Redis refuses BLMOVE.
+        """
+        script, link = self._scripts["exchange"], await self.route.link(pool)
+        block = pack(("BLMOVE", self.keys["READY"], self.keys["LANDING"], "LEFT", "RIGHT", seconds))
+        moved, reply = await link.send(block + script.pack(args), 2, seconds)
+        if isinstance(reply, ErrorReply):
+            reply = await script.recover(link, args, reply)
+        if isinstance(moved, ErrorReply) and moved.code != "OOM":
+            raise error_from_reply(moved)
+        if self.route.needs_confirming() and _claims_a_key(reply):
+            await self.route.confirm(link)
+        return Exchange(*reply), not isinstance(moved, ErrorReply)
+
+    async def heartbeat(
+        self, consumer: str, *, interval: float, connected_for: float, running: int, is_first: bool
+    ) -> Beat:
+        args = (
+            consumer,
+            to_millis(self._options.lease),
+            to_millis(interval),
+            to_millis(connected_for),
+            msgspec.json.encode((socket.gethostname(), os.getpid(), running)),
+            encode_settings(self._options),
+            int(is_first),
+        )
+        script = self._scripts["heartbeat"]
+        return Beat(*await self._call(script, args, pool=self.endpoint.heartbeats))
+
+    async def runs_of(self, consumer: str) -> list[Run]:
+        return [Run(*run) for run in await self._scan("runs_of", consumer)]
+
+    async def leave(self, consumer: str) -> None:
+        while not await self._call(self._scripts["leave"], (consumer,)):
+            pass
+
+    # Reading
+
+    async def read(self, ids: Sequence[str]) -> list[Snapshot | None]:
+        """The first of `ids`, as many as fit in one reply."""
+        return _snapshots(ids, await self._call(self._scripts["read"], tuple(ids[:MAX_BATCH])))
+
+    async def watch(
+        self, token: str, interests: Sequence[tuple[str, str]]
+    ) -> tuple[float, int, list[Snapshot | None]]:
+        """As `read`. Also returns the seconds until the next timer, and the latest seq."""
+        args = (token, *(part for pair in interests for part in pair))
+        next_timer, seq, descriptions = await self._call(self._scripts["watch"], args)
+        return next_timer / 1000, seq, _snapshots([id for id, _ in interests], descriptions)
+
+    async def counts(self, key: str) -> Counts:
+        *counts, age, paused, total_done = await self._call(self._scripts["counts"], (key,))
+        return Counts(*counts, age / 1000, bool(paused), total_done)  # type: ignore[call-arg]
+
+    async def page(
+        self, state: State, key: str, cursor: bytes, size: int
+    ) -> tuple[list[str], bytes]:
+        cursor, ids = await self._call(self._scripts["page"], (state.value, key, cursor, size))
+        return [id.decode() for id in ids], cursor
+
+    async def held_keys(self, cursor: bytes, size: int) -> tuple[list[str], bytes]:
+        cursor, keys = await self._call(self._scripts["held_keys"], (cursor, size))
+        return [key.decode() for key in keys], cursor
+
+    async def consumers(self) -> list[ConsumerInfo]:
+        found = {name: rest for name, *rest in await self._scan("consumers")}
+        return [
+            ConsumerInfo(name.decode(), millis_to_moment(heard), *msgspec.json.decode(description))
+            for name, (heard, description) in sorted(found.items())
+            if description
+        ]
+
+    # Operating
+
+    def operate(
+        self, verb: Literal["cancel", "delete", "replay"], sender: str, number: int, ids: list[Any]
+    ) -> Awaitable[bytes]:
+        return self._call(self._scripts[verb], (sender, number, *ids), durable=_always)
+
+    async def set_paused(self, key: str, paused: bool) -> None:
+        await self._call(self._scripts["pause"], (key, int(paused)), durable=_always)
+
+    # Recurring documents
+
+    async def schedule(
+        self, name: str, rule: bytes, tick: int, key: str, options: bytes, body: bytes
+    ) -> None:
+        args = (name, rule, tick, key, options, body)
+        await self._call(self._scripts["schedule"], args, durable=_always)
+
+    async def unschedule(self, name: str) -> bool:
+        return bool(await self._call(self._scripts["unschedule"], (name,), durable=_always))
+
+    async def schedules(self, skip: int, size: int) -> tuple[int, list[tuple[str, bytes, int]]]:
+        """The server's time, then (name, rule, next tick) triples, soonest first."""
+        now, page = await self._call(self._scripts["schedules"], (skip, size))
+        return now, [(name.decode(), rule, tick) for name, rule, tick in page]
+
+    async def fire(self, name: str, rule: bytes, tick: int, next_tick: int, id: str) -> None:
+        await self._call(self._scripts["fire"], (name, rule, tick, next_tick, id))
+
+    async def _scan(self, script: str, *args: Any) -> list[Any]:
+        found, cursor = [], b"0"
+        while True:
+            cursor, page = await self._call(self._scripts[script], (*args, cursor))
+            found += page
+            if cursor == b"0":
+                return found
