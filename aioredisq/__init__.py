@@ -1,0 +1,61 @@
+"""A reliable, asyncio-native queue on Redis."""
+
+from aioredisq.consuming.delivery import Delivery, current_delivery
+from aioredisq.discovery import list_queues
+from aioredisq.documents import ConsumerInfo, Counts, Failure, Health, Schedule, State, Status
+from aioredisq.errors import (
+    AccessDenied,
+    ConfigurationError,
+    DeliveryLost,
+    DocumentCancelled,
+    DocumentFailed,
+    DocumentTooLarge,
+    DuplicateDocument,
+    Fail,
+    InvalidDocument,
+    PushUncertain,
+    QueueClosed,
+    QueueError,
+    QueueFull,
+    RedisUnavailable,
+    Retry,
+    ServerError,
+    UnknownDocument,
+)
+from aioredisq.listing import Listing, Page
+from aioredisq.options import Rate
+from aioredisq.queue import Queue
+
+__all__ = [
+    "AccessDenied",
+    "ConfigurationError",
+    "ConsumerInfo",
+    "Counts",
+    "Delivery",
+    "DeliveryLost",
+    "DocumentCancelled",
+    "DocumentFailed",
+    "DocumentTooLarge",
+    "DuplicateDocument",
+    "Fail",
+    "Failure",
+    "Health",
+    "InvalidDocument",
+    "Listing",
+    "Page",
+    "PushUncertain",
+    "Queue",
+    "QueueClosed",
+    "QueueError",
+    "QueueFull",
+    "Rate",
+    "RedisUnavailable",
+    "Retry",
+    "Schedule",
+    "ServerError",
+    "State",
+    "Status",
+    "UnknownDocument",
+    "current_delivery",
+    "list_queues",
+]

@@ -1,0 +1,26 @@
+"""Squares a consumer's own records with Redis's, after either may have missed something: a lost
+reply or message, a failover, a restart, or being reaped."""
+
+from collections.abc import Container
+
+from aioredisq.consuming.claim import UNSTARTED
+from aioredisq.consuming.holdings import Holdings
+from aioredisq.store.records import batch_number
+from aioredisq.store.store import Store
+
+
+async def audit(name: str, store: Store, holdings: Holdings, unanswered: Container[int]) -> None:
+    held_before = [*holdings.unstarted, *holdings.running]
+    runs = await store.runs_of(name)
+
+    owned = {(run.id, run.stamp) for run in runs if not run.lingers}
+    holdings.take_away([it for it in held_before if (it.id, it.stamp) not in owned], None)
+
+    # A claim whose settlement is still on its way looks unknown too. Returning it is harmless,
+    # because the settlement arrives first.
+    known = {
+        (it.id, it.stamp) for it in (*holdings.unstarted, *holdings.running, *holdings.lingering)
+    }
+    for id, stamp, _ in runs:
+        if (id, stamp) not in known and batch_number(stamp) not in unanswered:
+            holdings.outbox.add((UNSTARTED, id, stamp, b""))

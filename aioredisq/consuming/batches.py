@@ -1,0 +1,128 @@
+"""`consume_batches`: runs a handler on several documents at once, with an outcome for each."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from aioredisq.consuming.calls import Call
+from aioredisq.consuming.claim import UNSTARTED, Claim
+from aioredisq.consuming.consumer import Consumer
+from aioredisq.consuming.delivery import Delivery
+from aioredisq.consuming.pool import Pool
+from aioredisq.errors import QueueError
+
+
+class BatchPool(Pool):
+    def __init__(
+        self, consumer: Consumer, call: Call, concurrency: int, max_size: int, max_wait: float
+    ) -> None:
+        super().__init__(consumer, call, concurrency)
+        self.free = self._max_size = max_size
+        self._max_wait = max_wait
+        self._gathered: list[Claim] = []
+        self._last_chances: list[Claim] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_overdue = False
+
+    def stop(self, deadline: float, error: QueueError | None = None) -> None:
+        super().stop(deadline, error)
+        self._reset_timer()
+        for claim in self._gathered + self._last_chances:
+            claim.end(UNSTARTED)
+
+    def feed(self) -> None:
+        while not self.is_stopped:
+            has_slot = len(self._calls) < self._concurrency
+            if not has_slot or not (batch := self._next_batch()):
+                self.free = self._max_size - len(self._gathered) if has_slot else 0
+                return self._consumer.lanes.wake()
+            self._start(batch)
+        return None
+
+    def _next_batch(self) -> list[Claim]:
+        holdings, now = self._holdings, self._loop.time()
+        while len(self._gathered) < self._max_size and (claim := holdings.take(now)):
+            # A last attempt runs alone, so that no document fails for good through another.
+            is_last = 0 < claim.attempts >= holdings.options.retries
+            (self._last_chances if is_last else self._gathered).append(claim)
+        if self._last_chances:
+            return [self._last_chances.pop(0)]
+        is_due = self._is_overdue or not self._max_wait or holdings.suspect
+        if is_due or len(self._gathered) == self._max_size:
+            self._reset_timer()
+            batch, self._gathered = self._gathered, []
+            return batch
+        if self._gathered and self._timer is None:
+            self._timer = self._loop.call_later(self._max_wait, self._stop_waiting)
+        return []
+
+    def _stop_waiting(self) -> None:
+        self._is_overdue = True
+        self.feed()
+
+    def _reset_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._is_overdue = None, False
+
+    def _start(self, batch: list[Claim]) -> None:
+        task = self._loop.create_task(self._run(batch), context=self._context.copy())
+        task.add_done_callback(self._end)
+        self._calls[task] = batch
+
+    async def _run(self, batch: list[Claim]) -> None:
+        task, started = asyncio.current_task(), self._loop.time()
+        for claim in batch:
+            if claim.is_taken:  # while the batch was gathering
+                claim.end(UNSTARTED)
+            self._holdings.extend(claim)
+            claim.holder, claim.is_in_thread = task, self._call.is_threaded
+            claim.interrupt = partial(self._interrupt, claim, batch)
+        batch[:] = [claim for claim in batch if not claim.is_over]
+        if not batch:
+            return
+        deliveries = [Delivery(claim) for claim in batch]
+        try:
+            outcomes = _outcomes(await self._call(deliveries, deliveries), len(batch))
+        except BaseException as error:
+            self._handler_raised(batch, error)
+        else:
+            for claim, outcome in zip(batch, outcomes, strict=True):
+                if isinstance(outcome, BaseException):
+                    claim.raised(outcome)
+                else:
+                    claim.ack(outcome)
+        cost = (self._loop.time() - started) / len(batch)
+        for claim in batch:
+            claim.holder = claim.interrupt = None
+            self._measure(cost)
+
+    def _interrupt(self, claim: Claim, batch: list[Claim]) -> None:
+        """Losing one document must not disturb the rest, unless its key is about to be lost."""
+        is_cut_off = claim.key is not None and self._loop.time() >= self._holdings.safe_until - 0.01
+        if is_cut_off:
+            self._holdings.take_away(batch, "release")
+        is_all_lost = all(it.is_taken or it.is_over for it in reversed(batch))
+        if (
+            is_all_lost
+            and claim.holder
+            and not claim.holder.cancelling()
+            and not claim.is_in_thread
+        ):
+            claim.holder.cancel()
+
+    def _end(self, task: "asyncio.Task[None]") -> None:
+        del self._calls[task]
+        self._changed.send()
+        self.feed()
+
+
+def _outcomes(returned: Any, count: int) -> list[Any]:
+    if returned is None:
+        return [None] * count
+    if not isinstance(returned, list | tuple) or len(returned) != count:
+        raise TypeError(
+            f"a batch handler returns None, or a list with an outcome for each of its {count} "
+            f"deliveries, not {returned!r:.100}"
+        )
+    return list(returned)

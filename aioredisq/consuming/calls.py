@@ -1,0 +1,75 @@
+"""Turns a handler and its middleware into one awaitable call."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeAlias
+
+Middleware: TypeAlias = Callable[[Any, Callable[[], Any]], Any]
+"""`middleware(delivery, call_next)` returns the result. An `async def` runs on the event loop and
+awaits `call_next()`. A plain `def` runs in a plain handler's own thread."""
+
+
+def is_async(function: object) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+def _nest(middleware: Sequence[Middleware], subject: Any, call: Callable[[], Any]) -> Any:
+    for layer in reversed(middleware):
+        call = partial(layer, subject, call)
+    return call()
+
+
+class Call:
+    def __init__(
+        self, handler: Callable[[Any], Any], middleware: Sequence[Middleware], threads: int
+    ) -> None:
+        for function in (handler, *middleware):
+            if not callable(function):
+                raise TypeError(f"a handler or middleware must be callable, not {function!r}")
+            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+                raise TypeError(f"{function!r} is a generator, so calling it would run nothing")
+        kinds = [is_async(function) for function in (*middleware, handler)]
+        if kinds != sorted(kinds, reverse=True):
+            raise TypeError("plain middleware needs a plain handler, and comes after any async one")
+        self.handler = handler
+        self.is_threaded = not kinds[-1]
+        self.is_direct = kinds == [True]
+        self._on_loop = middleware[: sum(kinds)]
+        self._in_thread = middleware[sum(kinds) :]
+        self._threads = ThreadPoolExecutor(threads, "aioredisq") if self.is_threaded else None
+
+    def __call__(self, argument: Any, subject: Any) -> Awaitable[Any]:
+        """The handler gets `argument`, and middleware gets `subject`."""
+        call = partial(self.handler, argument)
+        if self.is_threaded:
+            call = partial(self._in_own_thread, subject, call)
+        result: Awaitable[Any] = _nest(self._on_loop, subject, call)
+        return result
+
+    def close(self) -> None:
+        if self._threads:
+            self._threads.shutdown(wait=False)
+
+    async def _in_own_thread(self, subject: Any, call: Callable[[], Any]) -> Any:
+        def work() -> tuple[Any, BaseException | None]:
+            try:
+                return _nest(self._in_thread, subject, call), None
+            except StopIteration as error:  # a future cannot carry this one
+                return None, error
+
+        loop = asyncio.get_running_loop()
+        result, error = await loop.run_in_executor(
+            self._threads, contextvars.copy_context().run, work
+        )
+        if error:
+            raise error
+        # A lambda around an async function looks plain. Its work must run, not be acknowledged.
+        return await result if inspect.isawaitable(result) else result

@@ -1,0 +1,170 @@
+"""One claim on one document, and the rules for ending it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from aioredisq.documents import Failure
+from aioredisq.errors import Fail, InvalidDocument, Retry
+from aioredisq.store.messages import Verb, encode_failure, verdict
+from aioredisq.store.records import read_claim
+
+if TYPE_CHECKING:
+    from aioredisq.consuming.holdings import Holdings
+    from aioredisq.consuming.outbox import Confirmation
+
+logger = logging.getLogger("aioredisq")
+
+DONE, UNSTARTED, CHECK = verdict("done"), verdict("unstarted"), verdict("check")
+_PROGRESS = verdict("progress")
+
+
+class Claim:
+    """It ends in one of two ways. The code that runs it settles it. Or it is taken away, by a
+    timeout, a stop or Redis; it then lingers, holding its key, until that code exits or tries
+    to settle."""
+
+    __slots__ = (
+        "attached", "attempts", "body_at", "confirmation", "crashes", "deadline", "doc",
+        "holder", "holdings", "id", "interrupt", "is_in_loop", "is_in_thread", "is_over",
+        "is_taken", "key", "label_at", "record", "stamp",
+    )  # fmt: skip
+
+    doc: Any
+    deadline: float
+
+    def __init__(
+        self, holdings: "Holdings", id: bytes, stamp: bytes, record: bytes, attached: bytes
+    ) -> None:
+        self.holdings = holdings
+        self.id = id
+        self.stamp = stamp
+        self.record = record
+        self.attached = attached
+        self.crashes, self.attempts, self.key, self.label_at, self.body_at = read_claim(record)
+        self.is_over = self.is_taken = self.is_in_loop = self.is_in_thread = False
+        self.holder: asyncio.Task[Any] | None = None  # the task that it was handed to
+        self.interrupt: Callable[[], object] | None = None
+        self.confirmation: Confirmation | None = None  # for the next settlement
+
+    def ack(self, result: Any) -> InvalidDocument | None:
+        """A result that cannot be stored fails the document, and the error is returned."""
+        try:
+            payload = b"" if result is None else self.holdings.results.encode(result)
+        except InvalidDocument as error:
+            self.fail(error)
+            return error
+        self.end(DONE, payload)
+        return None
+
+    def raised(self, error: BaseException) -> None:
+        if isinstance(error, Fail):
+            self.fail(error, error.hold)
+        else:
+            self.retry(error, error.delay if isinstance(error, Retry) else None)
+
+    def retry(
+        self, error: BaseException, delay: float | None = None, lingers: bool = False
+    ) -> None:
+        options, attempt = self.holdings.options, self.attempts + 1
+        if attempt > options.retries:
+            return self.fail(error, lingers=lingers)
+        if delay is None:
+            delay = options.delay_after(attempt, error)
+        level = logging.INFO if isinstance(error, Retry) else logging.WARNING
+        self._end_badly(level, f"failed, and runs again in {delay:.3g} s", error)
+        return self._settle("retry", error, delay=delay, lingers=lingers)
+
+    def fail(self, error: BaseException, hold: bool | None = None, lingers: bool = False) -> None:
+        if hold is None:
+            hold = self.holdings.options.on_key_failure == "hold"
+        self._end_badly(logging.ERROR, "failed for good", error)
+        self._settle("fail", error, hold=hold, lingers=lingers)
+
+    def discard(self, reason: str) -> None:
+        self.log(logging.WARNING, f"was discarded: {reason}")
+        self.end(verdict("discard"), encode_failure(Failure("Discarded", reason)))
+
+    def take_away(self, verb: Verb | None) -> None:
+        """With no verb, Redis has already done so."""
+        if not self.is_over and not self.is_taken:
+            if verb:
+                self._settle(verb, lingers=True)
+            else:
+                self._mark_taken()
+
+    def time_out(self, limit: float) -> None:
+        self.retry(TimeoutError(f"the attempt took longer than {limit:g} s"), lingers=True)
+
+    def update(self, update: bytes, payload: bytes = b"") -> None:
+        confirmation, self.confirmation = self.confirmation, None
+        self.holdings.outbox.add((update, self.id, self.stamp, payload), confirmation)
+
+    def report_progress(self, payload: bytes) -> None:
+        if not self.is_over and not self.is_taken:
+            self.holdings.outbox.add_latest((_PROGRESS, self.id, self.stamp, payload))
+
+    def end(self, ending: bytes, payload: bytes = b"") -> None:
+        """Called by the code that runs the claim, as its last word."""
+        if self.is_over:
+            return
+        self.is_over = True
+        if self.is_taken:
+            ending, payload = UNSTARTED, b""  # says only that the code has exited
+        holdings = self.holdings
+        holdings.outbox.add((ending, self.id, self.stamp, payload), self.confirmation)
+        holdings.forget(self)
+
+    def log(self, level: int, what: str, error: BaseException | None = None) -> None:
+        log_document(
+            level, self.holdings.queue, self.id.decode(), self.key, self.attempts + 1, what, error
+        )
+
+    def _end_badly(self, level: int, what: str, error: BaseException) -> None:
+        if not self.is_over and not self.is_taken:
+            is_deliberate = isinstance(error, Retry | Fail) or not error.__traceback__
+            self.log(level, f"{what}: {error!r:.500}", None if is_deliberate else error)
+
+    def _settle(
+        self,
+        verb: Verb,
+        error: BaseException | None = None,
+        *,
+        delay: float = 0,
+        hold: bool = False,
+        lingers: bool = False,
+    ) -> None:
+        ending = verdict(verb, delay, hold=hold, lingers=lingers)
+        payload = b"" if error is None else encode_failure(Failure.of(error))
+        if lingers:
+            self.holdings.outbox.add((ending, self.id, self.stamp, payload))
+            self._mark_taken()
+        else:
+            self.end(ending, payload)
+
+    def _mark_taken(self) -> None:
+        self.is_taken = True
+        self.holdings.set_aside(self)
+        if self.interrupt:
+            self.interrupt()
+
+    def expect_confirmation(self) -> "Confirmation":
+        self.confirmation = asyncio.get_running_loop().create_future()
+        return self.confirmation
+
+
+def log_document(
+    level: int,
+    queue: str,
+    id: str,
+    key: str | None,
+    attempt: int | None,
+    what: str,
+    error: BaseException | None = None,
+) -> None:
+    fields = {"queue": queue, "id": id, "key": key, "attempt": attempt}
+    details = "".join(f", {name} {fields[name]!r}" for name in ("key", "attempt") if fields[name])
+    logger.log(
+        level, "Document %r (queue %r%s) %s", id, queue, details, what, exc_info=error, extra=fields
+    )

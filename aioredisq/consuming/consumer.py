@@ -1,0 +1,256 @@
+"""One member of a queue: it joins, runs its loops, and leaves nothing behind."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from aioredisq.codec import Codec
+from aioredisq.consuming.audit import audit
+from aioredisq.consuming.heartbeat import Heartbeat
+from aioredisq.consuming.holdings import Holdings
+from aioredisq.consuming.lanes import Lanes
+from aioredisq.consuming.outbox import Outbox
+from aioredisq.consuming.taker import Taker
+from aioredisq.errors import ConfigurationError, QueueError, RedisUnavailable
+from aioredisq.names import new_token
+from aioredisq.options import Options
+from aioredisq.recurring import Ticker
+from aioredisq.store.records import STAMP_SIZE
+from aioredisq.store.store import Beat, Store
+from aioredisq.tasks import Signal, cancel_and_wait, spawn
+
+logger = logging.getLogger("aioredisq")
+
+_IDLE_LIFE = 5.0  # so that a loop around `receive` does not join and leave for each document
+_AUDIT_INTERVAL = 30.0
+_RESTART_PAUSE = 0.5
+_PARTING_TIME = 3.0
+
+
+class Consumer:
+    def __init__(
+        self, store: Store, options: Options, documents: Codec[Any], results: Codec[Any]
+    ) -> None:
+        self.name = new_token()
+        self.takers: list[Taker] = []
+        self.outbox = Outbox(Signal())
+        self.holdings = Holdings(store.name, options, documents, results, self.outbox, self._feed)
+        self.lanes = Lanes(self.name, store, self.holdings, self.takers, self._request_audit)
+        self.is_leaving = False
+        self._store = store
+        self._loop = asyncio.get_running_loop()
+        self._heartbeat = Heartbeat(self.name, store, self.holdings, self._after_beat)
+        self._ticker = Ticker(store)
+        self._chores: dict[Callable[[], Awaitable[object]], None] = {}
+        self._chore_added = Signal()
+        self._changed = Signal()
+        self._has_joined = False
+        self._idle_life = _IDLE_LIFE
+        self._busy_at = self._audited_at = self._loop.time()
+        self._failing: set[str] = set()
+        self._grace_timers: list[asyncio.TimerHandle] = []
+        self._loops = {
+            name: spawn(self._keep_running(name, work), name)
+            for name, work in (
+                ("presence", self._listen),
+                ("heartbeat", self._heartbeat.run),
+                ("exchange", self.lanes.run_active),
+                ("blocking fetch", self.lanes.run_blocking),
+                ("chores", self._do_chores),
+            )
+        }
+        self.life = spawn(self._live(), "consumer")
+        store.endpoint.retain()
+        store.endpoint.parting.add(self.life)
+        self.life.add_done_callback(self._let_go)
+
+    def health(self) -> dict[str, bool]:
+        loops = {
+            name: not task.done() and name not in self._failing
+            for name, task in self._loops.items()
+        }
+        if self._has_joined:
+            loops["presence"] &= self._heartbeat.is_subscribed
+            loops["heartbeat"] &= self._loop.time() < self.holdings.safe_until
+        return loops
+
+    def attach(self, taker: Taker) -> None:
+        self.takers.append(taker)
+        self._idle_life = _IDLE_LIFE
+        self.lanes.nudge()
+
+    def detach(self, taker: Taker) -> None:
+        if taker in self.takers:
+            self.takers.remove(taker)
+        self._busy_at = self._loop.time()
+        if all(other.is_stopped for other in self.takers):
+            self.holdings.hand_back()
+
+    async def settle_down(self) -> None:
+        """After a taker has gone: Redis gets its settlements, and claims nothing more for it."""
+        if self.is_leaving or self._store.endpoint.is_down:
+            return
+        with suppress(QueueError, TimeoutError):
+            async with asyncio.timeout(_PARTING_TIME):
+                if not self.takers:
+                    await self.lanes.void_parked_claim()
+                await self.outbox.flush()
+                await self.outbox.flush()  # for claims that were on the wire, and are handed back
+
+    async def leave_if_idle(self) -> None:
+        self._idle_life = 0
+        if self.takers or self.holdings:
+            await self.settle_down()
+        else:
+            await self.leave()
+
+    async def leave(self) -> None:
+        self.is_leaving = True
+        self._changed.send()
+        await asyncio.wait([self.life])
+
+    def stop(self, deadline: float, takers: list[Taker], error: QueueError | None = None) -> None:
+        """Take nothing new, and return what still runs at the deadline."""
+        for taker in takers:
+            taker.stop(deadline, error)
+        self.holdings.hand_back()
+        if running := list(self.holdings.running):
+            timer = self._loop.call_at(deadline, self.holdings.take_away, running, "release")
+            self._grace_timers.append(timer)
+
+    def _feed(self) -> None:
+        for taker in self.takers:
+            taker.feed()
+
+    async def _live(self) -> None:
+        try:
+            while not self.is_leaving:
+                await self._changed.wait()
+        finally:
+            self.is_leaving = True
+            self.stop(self._loop.time(), self.takers)
+            await cancel_and_wait(*self._loops.values())
+            await self.lanes.blocking_pool.close()
+            try:
+                async with asyncio.timeout(_PARTING_TIME):
+                    await self._say_goodbye()
+            except (QueueError, TimeoutError):
+                if self.lanes.has_unsent:
+                    logger.warning(
+                        "Could not reach Redis to settle some documents; they will run again"
+                    )
+            finally:
+                for part in (self.lanes, self.holdings, self._heartbeat):
+                    part.close()
+                for timer in self._grace_timers:
+                    timer.cancel()
+
+    async def _say_goodbye(self) -> None:
+        holdings = self.holdings
+        holdings.take_away(holdings.running, "release")
+        while self.lanes.has_unsent:
+            await self.lanes.exchange()
+        # Keys whose code still runs stay ours until the lease ends.
+        if self._has_joined and not any(it.key and it.is_in_thread for it in holdings.lingering):
+            await self._store.leave(self.name)
+
+    def _let_go(self, life: "asyncio.Task[None]") -> None:
+        self._store.endpoint.parting.discard(life)
+        self._store.endpoint.release()
+
+    async def _keep_running(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        while not self.is_leaving:
+            started = self._loop.time()
+            recovery = self._loop.call_later(2 * _RESTART_PAUSE, self._failing.discard, name)
+            try:
+                await work()
+            except ConfigurationError as error:
+                self.stop(self._loop.time(), self.takers, error)
+                self.is_leaving = True
+                self._changed.send()
+            except Exception:
+                if name not in self._failing:
+                    logger.exception(
+                        "The %s loop of queue %r failed; restarting it", name, self._store.name
+                    )
+                self._failing.add(name)
+            finally:
+                recovery.cancel()
+            await asyncio.sleep(started + _RESTART_PAUSE - self._loop.time())
+
+    async def _listen(self) -> None:
+        pool = self._store.endpoint.presence
+        await self._store.listen(pool, self.name, self._on_message, self._on_subscription)
+
+    def _on_subscription(self, is_subscribed: bool) -> None:
+        self._heartbeat.is_subscribed = is_subscribed
+        if is_subscribed:
+            self._heartbeat.beat_within(0)
+
+    def _on_message(self, message: bytes) -> None:
+        kind, content = message[:1], message[1:]
+        if kind == b"t":  # a timer is due in so many milliseconds
+            self._heartbeat.beat_within(float(content) / 1000)
+        elif kind == b"o":  # the queue may have opened
+            self.lanes.nudge()
+        elif kind == b"h":  # a pause or a throttle applies to what has not started
+            self.holdings.hand_back()
+        elif kind == b"r":  # a claim has been revoked
+            stamp, id = content[:STAMP_SIZE], content[STAMP_SIZE:]
+            held = (*self.holdings.running, *self.holdings.unstarted)
+            if claims := [claim for claim in held if claim.id == id and claim.stamp == stamp]:
+                self.holdings.take_away(claims, None)
+            else:
+                self._add_chore(self._audit)  # the claim may still be on the wire
+
+    def _after_beat(self, beat: Beat, was_in_doubt: bool) -> None:
+        now = self._loop.time()
+        if was_in_doubt:
+            self.lanes.nudge()
+        if beat.has_joined:
+            self._add_chore(self._store.register)
+        if (was_in_doubt and self._has_joined) or now > self._audited_at + _AUDIT_INTERVAL:
+            self._add_chore(self._audit)
+        if beat.has_outcomes:
+            self._add_chore(self._make_room)
+        if beat.has_tick_due:
+            self._add_chore(self._fire_ticks)
+        self._has_joined = True
+        if self.takers or self.holdings or self.lanes.has_unsent:
+            self._busy_at = now
+        elif now >= self._busy_at + self._idle_life:
+            self.is_leaving = True
+            self._changed.send()
+
+    def _request_audit(self) -> None:
+        self._add_chore(self._audit)
+        self._heartbeat.beat_within(0)
+
+    def _add_chore(self, chore: Callable[[], Awaitable[object]]) -> None:
+        self._chores[chore] = None
+        self._chore_added.send()
+
+    async def _do_chores(self) -> None:
+        """Apart from the heartbeat, which must never wait for these."""
+        while True:
+            while self._chores:
+                del self._chores[chore := next(iter(self._chores))]
+                try:
+                    await chore()
+                except RedisUnavailable:
+                    self._add_chore(chore)
+            await self._chore_added.wait()
+
+    async def _audit(self) -> None:
+        self._audited_at = self._loop.time()
+        await audit(self.name, self._store, self.holdings, self.lanes.unanswered)
+
+    async def _make_room(self) -> None:
+        if await self._store.make_room():
+            self._add_chore(self._make_room)
+
+    async def _fire_ticks(self) -> None:
+        if await self._ticker.fire_due():
+            self._heartbeat.beat_within(0)

@@ -1,0 +1,165 @@
+"""A document in the hands of user code."""
+
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, Generic, Self
+
+from aioredisq.codec import Codec
+from aioredisq.consuming.claim import CHECK, Claim
+from aioredisq.documents import R, T
+from aioredisq.durations import Duration, to_seconds
+from aioredisq.errors import DeliveryLost, Fail, Retry
+from aioredisq.store.messages import verdict
+
+current_claim: ContextVar[Claim | None] = ContextVar("aioredisq delivery", default=None)
+
+_progress_codec: Codec[Any] = Codec("progress value", Any, "msgpack", 16 * 1024)
+
+
+def current_delivery() -> "Delivery[Any, Any]":
+    """The delivery that this handler, or this `async for` body, is running."""
+    if (claim := current_claim.get()) is None:
+        raise LookupError("current_delivery() works only in a handler or an `async for` body")
+    return Delivery(claim)
+
+
+class Delivery(Generic[T, R]):
+    """One attempt at one document. Settle it once, with `ack`, `retry`, `fail`, `release` or
+    `throttle`, or use it in `async with`.
+
+    Those return once Redis has the outcome. If the delivery was settled before, or has been taken
+    away, they change nothing and raise `DeliveryLost`.
+    """
+
+    __slots__ = ("_claim",)
+
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+
+    def __repr__(self) -> str:
+        return f"<Delivery id={self.id!r} key={self.key!r} attempt={self.attempt}>"
+
+    @property
+    def doc(self) -> T:
+        doc: T = self._claim.doc
+        return doc
+
+    @property
+    def id(self) -> str:
+        return self._claim.id.decode()
+
+    @property
+    def key(self) -> str | None:
+        return self._claim.key
+
+    @property
+    def attempt(self) -> int:
+        """1 at first. Crashes and releases do not raise it."""
+        return self._claim.attempts + 1
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the delivery has been taken away: by a timeout, `cancel`, `delete`, `stop` or
+        the end of the lease. Code that we cannot cancel should check this, and return."""
+        return self._claim.is_taken
+
+    async def ack(self, result: R | None = None) -> None:
+        """Finish the document. A result that cannot be stored fails it, and raises
+        `InvalidDocument`."""
+        if error := await self._settle(lambda: self._claim.ack(result)):
+            raise error
+
+    async def retry(
+        self, error: BaseException | str = "", *, delay: Duration | None = None
+    ) -> None:
+        """Fail this attempt. The next comes after `delay` or the backoff, if any is left."""
+        seconds = None if delay is None else to_seconds("delay", delay)
+        reason = error if isinstance(error, BaseException) else Retry(error)
+        await self._settle(lambda: self._claim.retry(reason, seconds))
+
+    async def fail(self, error: BaseException | str = "", *, hold: bool | None = None) -> None:
+        """Fail the document for good. `hold` overrides `on_key_failure`."""
+        reason = error if isinstance(error, BaseException) else Fail(error)
+        if hold is None and isinstance(reason, Fail):
+            hold = reason.hold
+        await self._settle(lambda: self._claim.fail(reason, hold))
+
+    async def release(self, *, delay: Duration = 0) -> None:
+        """Give the document back, at no cost in attempts: to the front, or after `delay`."""
+        ending = verdict("release", to_seconds("delay", delay))
+        await self._settle(lambda: self._claim.end(ending))
+
+    async def throttle(self, seconds: Duration) -> None:
+        """Release the document, and start nothing for this long on its key, or on the whole
+        queue if it has no key."""
+        ending = verdict("throttle", to_seconds("seconds", seconds))
+        await self._settle(lambda: self._claim.end(ending))
+
+    def extend(self) -> "Sent":
+        """Restart the attempt's timeout. Works from any thread."""
+        return self._send(lambda: self._claim.holdings.extend(self._claim))
+
+    def progress(self, value: Any) -> "Sent":
+        """Show a small value in `Status.progress` and `watch`. Works from any thread."""
+        payload = _progress_codec.encode(value)
+        return self._send(lambda: self._claim.report_progress(payload))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        """Acknowledges, unless the block raised or settled. An exception fails the attempt and
+        goes on, except for `Retry` and `Fail`. Cancellation releases the document."""
+        claim = self._claim
+        if claim.is_over:
+            return False
+        if error is None:
+            await self.ack()
+        elif isinstance(error, Exception):
+            with suppress(DeliveryLost):
+                await self._settle(lambda: claim.raised(error))
+        else:
+            claim.end(verdict("release"))
+        return isinstance(error, Retry | Fail)
+
+    async def _settle(self, settle: Callable[[], Any]) -> Any:
+        claim = self._claim
+        if claim.is_over:
+            raise DeliveryLost(self.id)
+        confirmation = claim.expect_confirmation()
+        value = settle()
+        if not await confirmation:
+            claim.is_taken = True
+        if claim.is_taken:
+            raise DeliveryLost(self.id)
+        return value
+
+    def _send(self, action: Callable[[], None]) -> "Sent":
+        self._claim.holdings.call_from_any_thread(action)
+        return Sent(self._claim)
+
+
+class Sent:
+    """An update that is already on its way. Awaiting it is optional: that waits for Redis, and
+    raises `DeliveryLost` if the delivery is no longer yours."""
+
+    __slots__ = ("_claim",)
+
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+
+    def __await__(self) -> Generator[Any, None, None]:
+        claim = self._claim
+        if not claim.is_over and not claim.is_taken:
+            confirmation = claim.expect_confirmation()
+            claim.update(CHECK)
+            if (yield from confirmation.__await__()):
+                return
+        raise DeliveryLost(claim.id.decode())

@@ -1,0 +1,194 @@
+"""The documents that a consumer has claimed, from their arrival until their code exits."""
+
+import asyncio
+import logging
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from aioredisq.codec import Codec
+from aioredisq.consuming.claim import UNSTARTED, Claim
+from aioredisq.consuming.outbox import Confirmation, Outbox
+from aioredisq.errors import InvalidDocument
+from aioredisq.options import Options
+from aioredisq.store.messages import Verb, verdict
+from aioredisq.store.records import claimed_at, first_due_at
+from aioredisq.tasks import call_soon_if_open
+
+_CRASHES_TO_RUN_ALONE = 2
+_LONGEST_UNSTARTED = 0.05  # longer means the handler has turned slow, and others may be idle
+
+
+class Holdings:
+    def __init__(
+        self,
+        queue: str,
+        options: Options,
+        documents: Codec[Any],
+        results: Codec[Any],
+        outbox: Outbox,
+        on_available: Callable[[], None],
+    ) -> None:
+        self.queue = queue
+        self.options = options
+        self.results = results
+        self.outbox = outbox
+        self.unstarted: deque[Claim] = deque()
+        self.running: dict[Claim, None] = {}  # in order of deadline
+        self.lingering: set[Claim] = set()
+        self.suspect: Claim | None = None  # runs alone, because it may be what crashes consumers
+        self.safe_until = 0.0  # the lease is certainly ours until then
+        self._decode = documents.decode
+        self._on_available = on_available
+        self.loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+        self._timeout = math.inf if options.timeout is None else options.timeout
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._staleness_check: asyncio.TimerHandle | None = None
+        self._isolating: Confirmation | None = None
+
+    def __len__(self) -> int:
+        return len(self.unstarted) + len(self.running) + len(self.lingering)
+
+    def add(self, stamp: bytes, claimed: list[bytes]) -> None:
+        fields = iter(claimed)
+        self.unstarted += [
+            Claim(self, id, stamp, record, attached)
+            for id, record, attached in zip(fields, fields, fields, strict=True)
+        ]
+        if self.suspect:
+            self.hand_back(keep=self.suspect)
+        self._on_available()
+        if self._staleness_check is None and self.unstarted:
+            self._check_staleness(None)
+
+    def take(self, now: float) -> Claim | None:
+        """Start the next document that can be started."""
+        while self.unstarted:
+            claim = self.unstarted[0]
+            if now > self.safe_until:
+                self.hand_back()
+                return None
+            if claim.crashes >= _CRASHES_TO_RUN_ALONE and not self._is_isolated(claim):
+                return None
+            self.unstarted.popleft()
+            if self.options.discard_after is not None and self._is_too_old(claim):
+                continue
+            record = claim.record
+            try:
+                claim.doc = self._decode(
+                    record[claim.label_at], claim.attached or memoryview(record)[claim.body_at :]
+                )
+            except InvalidDocument as error:
+                claim.retry(error)
+                continue
+            claim.deadline = now + self._timeout
+            self.running[claim] = None
+            if self._watchdog is None:
+                self._check_deadlines()
+            return claim
+        return None
+
+    def extend(self, claim: Claim) -> None:
+        if claim in self.running:
+            claim.deadline = self.loop.time() + self._timeout
+            self.running[claim] = self.running.pop(claim)
+
+    def set_aside(self, claim: Claim) -> None:
+        """The claim has been taken away, but its code has not exited."""
+        self.running.pop(claim, None)
+        self.lingering.add(claim)
+        self._resume_isolation()
+
+    def forget(self, claim: Claim) -> None:
+        if claim.is_taken:
+            self.lingering.discard(claim)
+        else:
+            self.running.pop(claim, None)
+        if claim.key is not None:
+            self.outbox.freed_keys += 1
+        if self.suspect:
+            if claim is self.suspect:
+                self.suspect = self._isolating = None
+            self._resume_isolation()
+
+    def hand_back(self, keep: Claim | None = None) -> None:
+        """Return what has not started, uncharged."""
+        claims, self.unstarted = self.unstarted, deque()
+        for claim in claims:
+            if claim is keep:
+                self.unstarted.append(claim)
+            else:
+                claim.end(UNSTARTED)
+
+    def take_away(self, claims: Iterable[Claim], verb: Verb | None) -> None:
+        for claim in list(claims):
+            if claim in self.running:
+                claim.take_away(verb)
+            elif not claim.is_over and not claim.is_taken:
+                self.unstarted.remove(claim)
+                claim.end(UNSTARTED)
+
+    def call_from_any_thread(self, action: Callable[[], None]) -> None:
+        if threading.get_ident() == self._thread:
+            action()
+        else:
+            call_soon_if_open(self.loop, action)
+
+    def close(self) -> None:
+        for timer in (self._watchdog, self._staleness_check):
+            if timer:
+                timer.cancel()
+
+    def _is_too_old(self, claim: Claim) -> bool:
+        age, limit = (
+            (claimed_at(claim.stamp) - first_due_at(claim.record)) / 1000,
+            self.options.discard_after,
+        )
+        if limit is None or age <= limit:
+            return False
+        claim.discard(f"it was due {age:.1f} s ago, and discard_after is {limit:g} s")
+        return True
+
+    def _is_isolated(self, claim: Claim) -> bool:
+        """A suspect starts once nothing else runs here and Redis knows that."""
+        if self.suspect is None:
+            self.suspect = claim
+            claim.log(logging.WARNING, f"was in {claim.crashes} crashes, so it runs alone")
+            self.hand_back(keep=claim)
+        if self._isolating is None and not self.running:
+            self._isolating = claim.expect_confirmation()
+            self._isolating.add_done_callback(lambda _: self._on_available())
+            claim.update(verdict("isolate"))
+        if self._isolating is None or not self._isolating.done():
+            return False
+        if self._isolating.exception() or not self._isolating.result():
+            self.hand_back()
+            return False
+        return True
+
+    def _resume_isolation(self) -> None:
+        if self.suspect and not self.running:
+            self.loop.call_soon(self._on_available)
+
+    def _check_deadlines(self) -> None:
+        """One timer serves every timeout, since the oldest claim is always the first to expire."""
+        self._watchdog = None
+        while self.running and self._timeout < math.inf:
+            claim = next(iter(self.running))
+            if claim.deadline > self.loop.time():
+                self._watchdog = self.loop.call_at(claim.deadline, self._check_deadlines)
+                return
+            claim.time_out(self._timeout)
+
+    def _check_staleness(self, newest: Claim | None) -> None:
+        self._staleness_check = None
+        if self.unstarted and not self.suspect:
+            if newest is not None and newest in self.unstarted:
+                self.hand_back()
+            else:
+                self._staleness_check = self.loop.call_later(
+                    _LONGEST_UNSTARTED, self._check_staleness, self.unstarted[-1]
+                )

@@ -1,0 +1,222 @@
+"""A consumer's traffic. One lane settles and claims; the other blocks while the queue is empty."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from aioredisq.connection.faults import Setback
+from aioredisq.connection.route import Retries
+from aioredisq.consuming.claim import UNSTARTED, log_document
+from aioredisq.consuming.events import log_events
+from aioredisq.consuming.holdings import Holdings
+from aioredisq.consuming.outbox import Entry
+from aioredisq.consuming.taker import Taker
+from aioredisq.errors import QueueClosed, QueueError, RedisUnavailable
+from aioredisq.store.messages import MAX_BATCH, MAX_BATCH_BYTES
+from aioredisq.store.store import EMPTY, MORE, NOT_A_MEMBER, Exchange, Store
+from aioredisq.tasks import Signal
+
+_BLOCK_SECONDS = 5
+_POLL_WHEN_FULL = 0.1
+_ACTIVE, _BLOCKING = "a", "b"
+
+
+class Lanes:
+    def __init__(
+        self,
+        name: str,
+        store: Store,
+        holdings: Holdings,
+        takers: list[Taker],
+        request_audit: Callable[[], None],
+    ) -> None:
+        self.unanswered: set[int] = set()  # batches whose claims we have not seen yet
+        self.blocking_pool = store.endpoint.new_pool(1)
+        self._name = name
+        self._store = store
+        self._holdings = holdings
+        self._outbox = holdings.outbox
+        self._takers = takers
+        self._request_audit = request_audit
+        self._loop = asyncio.get_running_loop()
+        self._wake_active = holdings.outbox.filled
+        self._wake_blocking = Signal()
+        self._number = 0
+        self._nudges = 0
+        self._is_drained = False
+        self._is_limited = False
+        self._is_claiming = False
+        self._closed_until = 0.0
+        self._reopening: asyncio.TimerHandle | None = None
+        self._parked: int | None = None  # the batch that waits behind a BLMOVE
+        self._unconfirmed: tuple[int, list[Entry], list[Any]] | None = None
+        self._most_at_once = MAX_BATCH
+
+    def wake(self) -> None:
+        """Demand has risen."""
+        self._wake_active.send()
+
+    def nudge(self) -> None:
+        """Forget what Redis last said about having nothing to give."""
+        self._nudges += 1
+        self._is_drained, self._closed_until = False, 0
+        self._wake_active.send()
+
+    async def void_parked_claim(self) -> None:
+        """Use up its batch number, so that Redis takes it for a resend and gives it nothing."""
+        number, self._parked = self._parked, None
+        if number is not None:
+            await self._store.exchange(self._arguments(_BLOCKING, number, 0, 0))
+
+    async def run_active(self) -> None:
+        outbox = self._outbox
+        while True:
+            needed, ahead = self._demand()
+            if self._is_drained:
+                needed, ahead = min(needed, outbox.freed_keys), 0
+            outbox.freed_keys = 0
+            self._is_claiming = needed + ahead > 0
+            if self._is_drained and not self._is_claiming:
+                self._wake_blocking.send()
+            if not self._is_claiming and not self.has_unsent:
+                await self._wake_active.wait()
+                continue
+            with suppress(RedisUnavailable):
+                await self.exchange(needed, ahead)
+
+    async def run_blocking(self) -> None:
+        retries = Retries(self._store.route)
+        while True:
+            needed, _ = self._demand()
+            if not needed or not self._is_drained or self._is_claiming:
+                await self._wake_blocking.wait()
+                continue
+            number = self._parked = self._next_number()
+            nudges, args = self._nudges, self._arguments(_BLOCKING, number, needed, 0)
+            try:
+                reply, could_block = await self._store.exchange_when_ready(
+                    self.blocking_pool, args, _BLOCK_SECONDS
+                )
+            except (Setback, QueueError) as error:
+                with suppress(RedisUnavailable):
+                    await self.void_parked_claim()
+                self.unanswered.discard(number)
+                self._request_audit()
+                self.nudge()
+                if not isinstance(error, Setback):
+                    raise
+                await retries.after(error)
+                continue
+            self._parked = None
+            retries.reset()
+            self._accept(number, reply, nudges)
+            if not could_block and not reply.claimed:
+                await asyncio.sleep(_POLL_WHEN_FULL)
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unconfirmed or self._outbox.entries)
+
+    async def exchange(self, needed: int = 0, ahead: int = 0) -> None:
+        """Send the next settlements. If this raises, the next call resends the same batch."""
+        is_resend = self._unconfirmed is not None
+        if self._unconfirmed:
+            number, batch, settlements = self._unconfirmed
+        else:
+            batch, settlements = self._outbox.take_batch()
+            if not settlements and not needed + ahead:
+                return self._confirm(batch, b"")
+            number = self._next_number()
+            self._unconfirmed = number, batch, settlements
+        endpoint, nudges = self._store.endpoint, self._nudges
+        setbacks, args = endpoint.setbacks, self._arguments(_ACTIVE, number, needed, ahead)
+        try:
+            reply = await self._store.exchange((*args, *settlements))
+        except QueueError as error:
+            self._outbox.disappoint(batch, error)
+            raise
+        finally:
+            self._is_claiming = False
+        self._unconfirmed = None
+        self._confirm(batch, reply.outcomes)
+        self._accept(number, reply, nudges if needed + ahead else None)
+        if is_resend or endpoint.setbacks != setbacks:
+            self._request_audit()
+        return None
+
+    def close(self) -> None:
+        self._outbox.is_closed = True
+        batch = self._unconfirmed[1] if self._unconfirmed else []
+        self._outbox.disappoint(batch, QueueClosed("the queue closed before Redis answered"))
+        if self._reopening:
+            self._reopening.cancel()
+
+    def _demand(self) -> tuple[int, int]:
+        """How many documents could start now, and how many to claim beyond those. Two slices of
+        work are held at most, so that Redis prepares one while the handlers run the other."""
+        holdings, now = self._holdings, self._loop.time()
+        if holdings.suspect or now < self._closed_until or now > holdings.safe_until:
+            return 0, 0
+        free = ahead = 0
+        for taker in self._takers:
+            free += taker.free
+            ahead += taker.ahead
+        short = free - len(holdings.unstarted)
+        needed = min(max(short, 0), self._most_at_once)
+        if self._is_limited:
+            return needed, 0
+        return needed, max(min(ahead, 2 * ahead + short, self._most_at_once - needed), 0)
+
+    def _next_number(self) -> int:
+        self._number += 1
+        self.unanswered.add(self._number)
+        return self._number
+
+    def _arguments(self, lane: str, number: int, needed: int, ahead: int) -> tuple[Any, ...]:
+        return self._name, lane, number, needed, ahead, self._holdings.results.label
+
+    def _confirm(self, batch: list[Entry], outcomes: bytes) -> None:
+        verdicts = iter(outcomes)
+        for settlement, confirmation in batch:
+            is_applied = not settlement or next(verdicts, None) == 49  # "1"
+            if confirmation:
+                if not confirmation.done():
+                    confirmation.set_result(is_applied)
+            elif not is_applied and settlement and settlement[0] is not UNSTARTED:
+                what = "had been taken from this consumer, whose word on it was refused"
+                log_document(
+                    logging.WARNING, self._store.name, settlement[1].decode(), None, None, what
+                )
+
+    def _accept(self, number: int, reply: Exchange, nudges: int | None) -> None:
+        """`nudges` is their count when the claim was sent. If there has been one since, "nothing
+        to give" may be out of date."""
+        self.unanswered.discard(number)
+        self._is_limited = bool(reply.is_limited)
+        if reply.events:
+            log_events(self._store.name, reply.events)
+        if claimed := reply.claimed:
+            size = len(claimed[-1]) + len(claimed[2]) + 1
+            self._most_at_once = min(2 * MAX_BATCH_BYTES // size + 1, MAX_BATCH)
+            self._holdings.add(reply.stamp, claimed)
+            if not self._takers:
+                self._holdings.hand_back()
+        if nudges is not None:
+            self._is_drained = reply.wait == EMPTY and nudges == self._nudges
+            if reply.wait == NOT_A_MEMBER:
+                self._holdings.safe_until = 0
+                self._request_audit()
+            elif reply.wait != MORE and nudges == self._nudges:
+                if reply.wait > 0:
+                    self._close_for(reply.wait / 1000)
+                for taker in self._takers:
+                    taker.note_empty()
+        self._wake_active.send()
+
+    def _close_for(self, seconds: float) -> None:
+        if self._reopening:
+            self._reopening.cancel()
+        self._closed_until = self._loop.time() + seconds
+        self._reopening = self._loop.call_later(seconds, self.nudge)

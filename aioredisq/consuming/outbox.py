@@ -1,0 +1,76 @@
+"""Settlements on their way to Redis."""
+
+import asyncio
+import copy
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from aioredisq.errors import QueueError
+from aioredisq.store.messages import MAX_BATCH, MAX_BATCH_BYTES
+from aioredisq.tasks import Signal
+
+Confirmation: TypeAlias = "asyncio.Future[bool]"
+"""True once Redis has applied a settlement; False if the claim had been taken away."""
+
+Settlement: TypeAlias = Sequence[bytes]
+"""Verdict, id, stamp and payload."""
+
+Entry: TypeAlias = tuple[Settlement, "Confirmation | None"]
+
+
+class Outbox:
+    def __init__(self, filled: Signal) -> None:
+        self.entries: deque[Entry] = deque()
+        self.freed_keys = 0  # each may make another document ready
+        self.filled = filled
+        self.is_closed = False
+        self._latest: dict[tuple[bytes, ...], list[bytes]] = {}
+
+    def add(self, settlement: Settlement, confirmation: "Confirmation | None" = None) -> None:
+        if not self.is_closed:
+            self.entries.append((settlement, confirmation))
+            self.filled.send()
+        elif confirmation:
+            confirmation.set_result(False)
+
+    def add_latest(self, update: tuple[bytes, ...]) -> None:
+        """Add an update that replaces any like it for the same claim that has not left yet."""
+        if (waiting := self._latest.get(update[:3])) is None:
+            waiting = self._latest[update[:3]] = list(update)
+            self.add(waiting)
+        waiting[3] = update[3]
+
+    async def flush(self) -> None:
+        """Return once Redis has all that was added so far, or has proved to be unavailable."""
+        if not self.is_closed:
+            marker = asyncio.get_running_loop().create_future()
+            self.entries.append(((), marker))
+            self.filled.send()
+            with suppress(QueueError):
+                await marker
+
+    def take_batch(self) -> tuple[list[Entry], list[Any]]:
+        """The next entries, and their script arguments."""
+        self._latest.clear()
+        entries, size = self.entries, 0
+        batch: list[Entry] = []
+        args: list[Any] = []
+        for _ in range(min(len(entries), MAX_BATCH)):
+            settlement, _ = entry = entries[0]
+            if settlement:
+                size += len(settlement[3]) + len(settlement[1])
+                if size > MAX_BATCH_BYTES and args:
+                    break
+                args += settlement
+            batch.append(entry)
+            entries.popleft()
+        return batch, args
+
+    def disappoint(self, batch: list[Entry], error: QueueError) -> None:
+        """Tell those who wait that Redis is out of reach. The settlements are still sent later."""
+        for _, confirmation in (*batch, *self.entries):
+            if confirmation and not confirmation.done():
+                confirmation.set_exception(copy.copy(error))
+                confirmation.exception()

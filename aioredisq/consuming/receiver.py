@@ -1,0 +1,208 @@
+"""Pulling documents: `receive`, `receive_many` and the two iterators."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Generic, Self
+
+from aioredisq.consuming.claim import DONE, UNSTARTED, Claim
+from aioredisq.consuming.consumer import Consumer
+from aioredisq.consuming.delivery import Delivery, current_claim
+from aioredisq.consuming.taker import SLICE, Taker
+from aioredisq.documents import R, T
+from aioredisq.tasks import call_soon_if_open, finish
+
+_FIRST_LOOK_GRACE = 1.0
+
+
+class Abandoned(Exception):
+    """The error recorded for a document whose loop was left."""
+
+
+def abandon(claim: Claim) -> None:
+    claim.retry(
+        Abandoned("its `async for` loop was left by an exception, break or cancellation"), 0
+    )
+
+
+class Receiver(Taker):
+    """Takes documents when asked. It is attached to its consumer from birth until `close`."""
+
+    def __init__(self, consumer: Consumer) -> None:
+        super().__init__()
+        self.consumer = consumer
+        self.current: Claim | None = None  # what an iterator's body is running
+        self.body_task: asyncio.Task[Any] | None = None
+        self.loop = asyncio.get_running_loop()
+        self._has_looked = False
+        self._given_at = self._slice_ends = 0.0
+        consumer.attach(self)
+
+    def note_empty(self) -> None:
+        if not self._has_looked:
+            self._has_looked = True
+            self._changed.send()
+
+    async def gather(self, least: int, most: int, timeout: float | None) -> list[Claim]:
+        """Return with `least` documents, or fewer at the timeout or a stop. However short the
+        timeout, Redis is asked once."""
+        claims: list[Claim] = []
+        deadline = None if timeout is None else self.loop.time() + timeout
+        holdings = self.consumer.holdings
+        try:
+            while not self.is_stopped:
+                now = self.loop.time()
+                while len(claims) < most and (claim := holdings.take(now)):
+                    claims.append(claim)
+                until = deadline
+                if deadline is not None and not self._has_looked:
+                    until = deadline + _FIRST_LOOK_GRACE
+                if len(claims) >= least or (until is not None and now >= until):
+                    break
+                self.free = most - len(claims)
+                self.consumer.lanes.wake()
+                await self._changed.wait_until(until)
+            if self.error:
+                raise self.error
+        except BaseException:
+            for claim in claims:
+                claim.end(UNSTARTED)
+            raise
+        finally:
+            self.free = 0
+        return claims
+
+    def next_at_once(self) -> Claim | None:
+        """The next document, if it is here and the event loop has had its turn recently."""
+        now = self.loop.time()
+        if self._given_at:
+            self._measure(now - self._given_at)
+        self._given_at = now
+        if now > self._slice_ends or self.is_stopped:
+            return None
+        return self.consumer.holdings.take(now)
+
+    async def next(self) -> Claim | None:
+        """The next document, or None after a stop."""
+        self.body_task = None
+        try:
+            if self.consumer.holdings.unstarted:
+                self.consumer.lanes.wake()
+                await asyncio.sleep(0)
+            claims = await self.gather(1, 1, None)
+        except BaseException:
+            self.close()
+            raise
+        if not claims:
+            self.close()
+            await finish(self.consumer.leave_if_idle(), "leave")
+            return None
+        self.body_task = asyncio.current_task()
+        self._given_at = self.loop.time()
+        self._slice_ends = self._given_at + SLICE
+        return claims[0]
+
+    def close(self) -> None:
+        self.consumer.detach(self)
+
+
+async def receive(
+    consumer: Consumer, least: int, most: int, timeout: float | None
+) -> list[Delivery[Any, Any]]:
+    receiver = Receiver(consumer)
+    try:
+        claims = await receiver.gather(least, most, timeout)
+    finally:
+        receiver.close()
+    if len(claims) < least:
+        await consumer.settle_down()
+    task = asyncio.current_task()
+    for claim in claims:
+        claim.holder = task
+    return [Delivery(claim) for claim in claims]
+
+
+class _Iterator:
+    """Not a generator, which could not clean up without an await, nor tell its finaliser from
+    its caller."""
+
+    def __init__(self, open_consumer: Callable[[], Consumer | None]) -> None:
+        self._open_consumer = open_consumer
+        self._receiver: Receiver | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def aclose(self) -> None:
+        """Leave the loop now, rather than when the iterator is finalised."""
+        self._open_consumer = lambda: None
+        receiver, self._receiver = self._receiver, None
+        if receiver:
+            _leave(receiver)
+            await finish(receiver.consumer.leave_if_idle(), "leave")
+
+    def __del__(self) -> None:
+        if receiver := self._receiver:
+            call_soon_if_open(receiver.loop, lambda: _leave(receiver))
+
+    async def _next(self) -> Claim:
+        if self._receiver is None and (consumer := self._open_consumer()):
+            self._receiver = Receiver(consumer)
+        try:
+            claim = await self._receiver.next() if self._receiver else None
+        except BaseException:
+            self._receiver = None  # a caller that timed out may ask again
+            raise
+        if claim is None:
+            await self.aclose()
+            raise StopAsyncIteration
+        return claim
+
+
+def _leave(receiver: Receiver) -> None:
+    if claim := receiver.current:
+        receiver.current = None
+        abandon(claim)
+    receiver.close()
+
+
+class Documents(_Iterator, Generic[T]):
+    """`async for doc in queue`. Only asking for the next document acknowledges the last."""
+
+    async def __anext__(self) -> T:
+        claim = None
+        if receiver := self._receiver:
+            if receiver.current:
+                receiver.current.end(DONE)
+                receiver.current = None
+            claim = receiver.next_at_once()
+        if claim is None:
+            current_claim.set(None)
+            claim = await self._next()
+            receiver = self._receiver
+        assert receiver
+        receiver.current = claim
+        claim.holder, claim.is_in_loop = receiver.body_task, True
+        current_claim.set(claim)
+        doc: T = claim.doc
+        return doc
+
+
+class _LoopDelivery(Delivery[T, R]):
+    """If it is dropped unsettled, nobody can settle it any more."""
+
+    __slots__ = ()
+
+    def __del__(self) -> None:
+        claim = self._claim
+        if not claim.is_over:
+            call_soon_if_open(claim.holdings.loop, lambda: abandon(claim))
+
+
+class Deliveries(_Iterator, Generic[T, R]):
+    """`async for delivery in queue.deliveries()`. The caller settles each, whenever it likes."""
+
+    async def __anext__(self) -> Delivery[T, R]:
+        claim = (self._receiver and self._receiver.next_at_once()) or await self._next()
+        assert self._receiver
+        claim.holder, claim.is_in_loop = self._receiver.body_task, True
+        return _LoopDelivery(claim)

@@ -1,0 +1,114 @@
+"""`push_many`: encodes one group of documents while Redis stores the one before."""
+
+import asyncio
+from collections.abc import AsyncIterable, Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any, Generic
+
+import msgspec
+
+from aioredisq.codec import Codec
+from aioredisq.documents import T
+from aioredisq.names import check_key, check_name, new_token
+from aioredisq.producing.keywords import check_priority
+from aioredisq.producing.producer import Producer
+from aioredisq.store.messages import MAX_BATCH_BYTES, PushOptions, encode
+from aioredisq.tasks import spawn
+
+_GROUP = 250
+
+
+class BulkPush(Generic[T]):
+    def __init__(
+        self,
+        producer: Producer,
+        codec: Codec[T],
+        options: PushOptions,
+        *,
+        id: Callable[[T], str] | None,
+        key: str | Callable[[T], str | None] | None,
+        priority: Callable[[T], int] | None,
+        timeout: float | None,
+    ) -> None:
+        if id is not None and not callable(id):
+            raise TypeError("push_many's id must be a function of the document: each needs its own")
+        self._producer = producer
+        self._encode = codec.encode
+        self._id_of = id
+        self._key_of = key if callable(key) else None
+        self._key = "" if callable(key) else check_key(key)
+        self._priority_of = priority
+        self._timeout = timeout
+        self._group_limit = 4 * max(_GROUP // (1 + len(options.depends_on or ())), 1)
+        self._priority = options.priority
+        self._options = cache(
+            lambda priority, chained: encode(
+                msgspec.structs.replace(options, priority=priority, chained=chained)
+            )
+        )
+        self._stored: list[str] = []
+        self._args: list[Any] = []
+        self._size = 0
+        self._sending: asyncio.Task[None] | None = None
+
+    async def run(self, docs: Iterable[T] | AsyncIterable[T]) -> list[str]:
+        """Whatever goes wrong, the documents before that one are stored and none after it."""
+        try:
+            try:
+                if isinstance(docs, AsyncIterable):
+                    async for doc in docs:
+                        if overflow := self._add(doc):
+                            await self._send_group(overflow)
+                else:
+                    for doc in docs:
+                        if overflow := self._add(doc):
+                            await self._send_group(overflow)
+            except Exception:
+                await self._send_rest()
+                raise
+            await self._send_rest()
+        except BaseException as error:
+            if self._sending:
+                self._sending.cancel()
+            with suppress(AttributeError):
+                error.stored = self._stored  # type: ignore[attr-defined]
+            error.add_note(f"push_many stored {len(self._stored):,} documents first: see .stored")
+            raise
+        return self._stored
+
+    def _add(self, doc: T) -> tuple[str, str, int, bytes] | None:
+        """Adds a document to the group, or returns it if the group is full."""
+        id = check_name("id", self._id_of(doc)) if self._id_of else new_token()
+        key = check_key(self._key_of(doc)) if self._key_of else self._key
+        priority = check_priority(self._priority_of(doc)) if self._priority_of else self._priority
+        body = self._encode(doc)
+        args = self._args
+        size = self._size + len(body) + len(id) + len(key)
+        if args and (size > MAX_BATCH_BYTES or len(args) >= self._group_limit):
+            return id, key, priority, body
+        args += (id, key, self._options(priority, bool(args)), body)
+        self._size = size
+        return None
+
+    async def _send_group(self, overflow: tuple[str, str, int, bytes]) -> None:
+        args, size = await self._take_group()
+        self._sending = spawn(
+            self._producer.push_group(args, size, self._stored, self._timeout), "push_many"
+        )
+        id, key, priority, body = overflow
+        self._args, self._size = [id, key, self._options(priority, False), body], len(body)
+        await asyncio.sleep(0)  # puts the group on the wire before more are encoded
+
+    async def _send_rest(self) -> None:
+        args, size = await self._take_group()
+        if args:
+            await self._producer.push_group(args, size, self._stored, self._timeout)
+
+    async def _take_group(self) -> tuple[list[Any], int]:
+        """The next group, once the last is stored. If that failed, the group is dropped."""
+        args, self._args = self._args, []
+        sending, self._sending = self._sending, None
+        if sending:
+            await sending
+        return args, self._size

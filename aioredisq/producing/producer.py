@@ -1,0 +1,157 @@
+"""Gets encoded documents into Redis, and turns its refusals into errors."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from aioredisq.connection.faults import Unanswered
+from aioredisq.errors import (
+    DuplicateDocument,
+    InvalidDocument,
+    PushUncertain,
+    QueueError,
+    QueueFull,
+    UnknownDocument,
+)
+from aioredisq.producing.batcher import Answer, Batcher
+from aioredisq.store.messages import PushOptions
+from aioredisq.store.store import Store
+
+STORED, IGNORED, DUPLICATE, NO_ROOM, UNKNOWN_PARENT = b"sidfu"
+STRIDE = 4  # arguments for each document: id, key, options, body
+
+_LONGEST_ROOM_POLL = 0.1
+_decode_options = msgspec.msgpack.Decoder(PushOptions).decode
+
+
+def uncertain(error: Unanswered, ids: Sequence[str]) -> PushUncertain:
+    doubt = PushUncertain(f"the push may or may not have landed: {error}")
+    doubt.ids = ids
+    return doubt
+
+
+class Producer:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._batcher = Batcher(self._send)
+        self._turn_for_room = asyncio.Lock()
+        self._waiting_for_room = 0
+        self._is_registered = False
+
+    async def flush(self) -> None:
+        await self._batcher.flush()
+
+    async def push(
+        self, args: tuple[str, str, bytes, bytes], timeout: float | None
+    ) -> bytes | None:
+        """Store one document. Returns the reply, or None if its id was in use and ignored."""
+        if not self._waiting_for_room:
+            try:
+                reply, offset = await self._batcher.submit(args, 1, len(args[3]) + len(args[1]))
+            except Unanswered as error:
+                raise uncertain(error, args[:1]) from error
+            if reply[offset] == STORED:
+                return reply
+            if reply[offset] != NO_ROOM:
+                await self._explain(reply[offset], args)
+                return None
+        reply, offset = await self._push_as_room_appears(args, [], timeout)
+        return reply if reply[offset] == STORED else None
+
+    async def push_group(
+        self, args: Sequence[Any], size: int, stored: list[str], timeout: float | None
+    ) -> None:
+        """Store documents in order, adding their ids to `stored`, up to the first refusal."""
+        if not self._waiting_for_room:
+            args, _ = await self._push_what_fits(args, stored, size)
+        if args:
+            await self._push_as_room_appears(args, stored, timeout)
+
+    async def _push_what_fits(
+        self, args: Sequence[Any], stored: list[str], size: int
+    ) -> tuple[Sequence[Any], Answer]:
+        """Returns the arguments of the documents for which there was no room."""
+        count = len(args) // STRIDE
+        try:
+            reply, offset = await self._batcher.submit(args, count, size)
+        except Unanswered as error:
+            raise uncertain(error, args[::STRIDE]) from error
+        refused = reply[offset : offset + count].lstrip(b"si")
+        taken = (count - len(refused)) * STRIDE
+        stored += args[:taken:STRIDE]
+        if refused and refused[0] != NO_ROOM:
+            await self._explain(refused[0], args[taken : taken + STRIDE])
+        return args[taken:], (reply, offset)
+
+    async def _push_as_room_appears(
+        self, args: Sequence[Any], stored: list[str], timeout: float | None
+    ) -> Answer:
+        """Callers take turns, so only the first one polls and none is overtaken. The timeout
+        runs from the last progress, and never interrupts a push that is on the wire."""
+        loop = asyncio.get_running_loop()
+        patience = float("inf") if timeout is None else timeout
+        deadline, pause = loop.time() + patience, 0.001
+        self._waiting_for_room += 1
+        try:
+            async with asyncio.timeout(timeout):
+                await self._turn_for_room.acquire()
+            try:
+                while True:
+                    size = sum(map(len, args[3::STRIDE]))
+                    rest, answer = await self._push_what_fits(_unchained(args), stored, size)
+                    if not rest:
+                        return answer
+                    if len(rest) < len(args):
+                        args, deadline, pause = rest, loop.time() + patience, 0.001
+                    elif loop.time() >= deadline:
+                        raise TimeoutError
+                    await asyncio.sleep(min(pause, deadline - loop.time()))
+                    pause = min(2 * pause, _LONGEST_ROOM_POLL)
+            finally:
+                self._turn_for_room.release()
+        except TimeoutError:
+            raise QueueFull(f"the queue stayed at max_waiting for {timeout:g} s") from None
+        finally:
+            self._waiting_for_room -= 1
+
+    async def _explain(self, verdict: int, args: Sequence[Any]) -> None:
+        if verdict == IGNORED:
+            return
+        id = args[0]
+        if verdict == DUPLICATE:
+            raise DuplicateDocument(id)
+        if verdict != UNKNOWN_PARENT:
+            raise InvalidDocument(f"with this depends_on, {id!r} could end up waiting for itself")
+        parents = _decode_options(args[2]).depends_on or []
+        suspects = parents
+        while suspects:
+            snapshots = await self._store.read(suspects)
+            if None in snapshots:
+                raise UnknownDocument(suspects[snapshots.index(None)])
+            suspects = suspects[len(snapshots) :]
+        raise UnknownDocument(parents[0])
+
+    async def _send(self, sender: str, number: int, args: list[Any]) -> bytes:
+        while True:
+            try:
+                reply = await self._store.push(sender, number, args)
+            except QueueFull as full:
+                try:
+                    if await self._store.make_room():
+                        continue
+                except QueueError:
+                    pass  # the push did not land, whatever became of this
+                raise full from None
+            if not self._is_registered:
+                self._is_registered = True
+                await self._store.register()
+            return reply
+
+
+def _unchained(args: Sequence[Any]) -> list[Any]:
+    """The first document of a request must not depend on the fate of another caller's."""
+    options = _decode_options(args[2])
+    options.chained = False
+    return [*args[:2], msgspec.msgpack.encode(options), *args[3:]]

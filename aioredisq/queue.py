@@ -1,0 +1,539 @@
+"""`Queue`: the public interface. It checks arguments and hands the work to a session."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import os
+import weakref
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Sequence,
+)
+from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
+from functools import partial
+from typing import Any, Generic, Self, Unpack, overload
+from zoneinfo import ZoneInfo
+
+from typing_extensions import TypeForm
+
+from aioredisq import outcomes
+from aioredisq.codec import Codec, CodecName
+from aioredisq.connection.address import Address, Client
+from aioredisq.consuming.background import in_background
+from aioredisq.consuming.batches import BatchPool
+from aioredisq.consuming.calls import Call, Middleware
+from aioredisq.consuming.consumer import Consumer
+from aioredisq.consuming.delivery import Delivery
+from aioredisq.consuming.pool import HandlerPool, Pool
+from aioredisq.consuming.receiver import Deliveries, Documents, receive
+from aioredisq.documents import ConsumerInfo, Counts, Health, R, Schedule, State, Status, T
+from aioredisq.durations import Duration, to_limit, to_seconds
+from aioredisq.errors import UnknownDocument
+from aioredisq.listing import Listing
+from aioredisq.names import check_key, check_name, new_token
+from aioredisq.options import Backoff, OnKeyFailure, Options, Rate, check_count, exponential_backoff
+from aioredisq.producing.bulk import BulkPush
+from aioredisq.producing.keywords import PushKeywords, PushManyKeywords, push_options
+from aioredisq.recurring import Rule, add_schedule, page_of_schedules
+from aioredisq.session import Session
+from aioredisq.store.keys import check_prefix
+from aioredisq.store.messages import encode
+from aioredisq.store.store import Store
+from aioredisq.tasks import finish
+
+_ROOM_TIMEOUT = 30.0
+_GRACE = 25.0
+_MAX_BATCH_SIZE = 10_000
+_ALL: Any = object()
+
+_queues: weakref.WeakSet[Queue[Any, Any]] = weakref.WeakSet()
+_inherited: list[object] = []
+
+
+class Queue(Generic[T, R]):
+    """A named queue of documents of one type. Building it does no I/O: it connects on first use,
+    in each event loop and process.
+
+    Durations are seconds or `timedelta`.
+
+    Args:
+        name: Any non-empty string.
+        type: What documents decode as: anything that msgspec decodes.
+        result: What results decode as.
+        url: Defaults to `$REDIS_URL`, then localhost.
+        redis: Your own `redis.asyncio` client. Its address and credentials are used to open our
+            own connections; it is never closed or changed.
+        retries: Further attempts after a failed one.
+        backoff: The delay before each: a duration, or a function of the attempt and its error.
+        timeout: One attempt's limit, or None.
+        lease: How long a consumer may be silent before its documents go to others.
+        discard_after: A document this long past its first due time fails instead of running.
+        keep: How long the outcomes of done and cancelled documents are kept.
+        keep_bytes: How much memory they may take.
+        on_key_failure: Whether a key waits for a document that has failed for good.
+        key_concurrency: How many documents of one key may run at once.
+        rate: The most starts in a period, across all consumers.
+        key_rate: The same, for each key.
+        max_running: The most documents running at once, across all consumers.
+        max_waiting: The most documents waiting or scheduled; further pushes wait for room.
+        codec: How this object writes documents and results. It reads both.
+        max_bytes: The largest encoded document or result.
+        prefix: Of every Redis key and channel.
+        min_replicas: How many replicas must have a write before it counts. By default, one under
+            Sentinel and Cluster while there is one.
+        allow_eviction: Accept a server that may evict the queue under memory pressure.
+        reconnect_for: How long a call keeps trying while Redis is out of reach.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        type: TypeForm[T],
+        *,
+        result: TypeForm[R] = Any,
+        url: str | None = None,
+        redis: Client | None = None,
+        retries: int = 5,
+        backoff: Backoff = exponential_backoff,
+        timeout: Duration | None = timedelta(minutes=30),
+        lease: Duration = 30,
+        discard_after: Duration | None = None,
+        keep: Duration = timedelta(days=1),
+        keep_bytes: int = 64 * 2**20,
+        on_key_failure: OnKeyFailure = "hold",
+        key_concurrency: int = 1,
+        rate: Rate | None = None,
+        key_rate: Rate | None = None,
+        max_running: int | None = None,
+        max_waiting: int | None = None,
+        codec: CodecName = "msgpack",
+        max_bytes: int = 16 * 2**20,
+        prefix: str = "aioredisq",
+        min_replicas: int | None = None,
+        allow_eviction: bool = False,
+        reconnect_for: Duration = 4,
+    ) -> None:
+        self.name = check_name("a queue's name", name)
+        self.prefix = check_prefix(prefix)
+        self._address = Address(url, redis)
+        self._documents: Codec[T] = Codec("document", type, codec, max_bytes)
+        self._results: Codec[R] = Codec("result", result, codec, max_bytes)
+        self._options = Options(
+            retries=retries,
+            backoff=backoff,
+            timeout=to_limit("timeout", timeout, least=0.001),
+            lease=to_seconds("lease", lease, least=0.1),
+            discard_after=to_limit("discard_after", discard_after),
+            keep=to_seconds("keep", keep),
+            keep_bytes=keep_bytes,
+            on_key_failure=on_key_failure,
+            key_concurrency=key_concurrency,
+            rate=rate,
+            key_rate=key_rate,
+            max_running=max_running,
+            max_waiting=max_waiting,
+            min_replicas=min_replicas,
+            allow_eviction=allow_eviction,
+            reconnect_for=to_seconds("reconnect_for", reconnect_for, least=0.1),
+        )
+        self._plain_options = encode(push_options(self._documents.label, False))
+        self._sessions: dict[asyncio.AbstractEventLoop, Session] = {}
+        self._stops = 0
+        _queues.add(self)
+
+    def __repr__(self) -> str:
+        return f"<Queue {self.name!r}>"
+
+    # Producing
+
+    async def push(
+        self,
+        doc: T,
+        *,
+        id: str | None = None,
+        key: str | None = None,
+        timeout: Duration | None = _ROOM_TIMEOUT,
+        **keywords: Unpack[PushKeywords],
+    ) -> str:
+        """Store a document, and return its id once Redis holds it.
+
+        Args:
+            doc: Refused with `InvalidDocument` unless it would decode as the queue's type.
+            id: Generated unless given. An id is in use until its outcome is dropped.
+            key: Documents with the same key run one at a time, in push order.
+            timeout: How long to wait for room under `max_waiting`, before `QueueFull`.
+            **keywords: `delay`, `at`, `if_exists`, `priority`, `expires` and `depends_on`.
+
+        Raises:
+            RedisUnavailable: It did not land.
+            PushUncertain: It may have landed.
+        """
+        if id is None and not keywords:
+            id, options = new_token(), self._plain_options
+        else:
+            options = encode(push_options(self._documents.label, id is not None, **keywords))
+            id = new_token() if id is None else check_name("id", id)
+        if timeout is not _ROOM_TIMEOUT:
+            timeout = to_limit("timeout", timeout)
+        args = (
+            id,
+            "" if key is None else check_name("key", key),
+            options,
+            self._documents.encode(doc),
+        )
+        await self._session().producer.push(args, timeout)
+        return id
+
+    async def push_many(
+        self,
+        docs: Iterable[T] | AsyncIterable[T],
+        *,
+        id: Callable[[T], str] | None = None,
+        key: str | Callable[[T], str | None] | None = None,
+        timeout: Duration | None = _ROOM_TIMEOUT,
+        **keywords: Unpack[PushManyKeywords],
+    ) -> builtins.list[str]:
+        """Store any number of documents, in order, and return their ids.
+
+        `id`, `key` and `priority` may be functions of the document. This is not atomic: it stops
+        at the first error, whose `stored` attribute has the ids of the documents before it.
+        """
+        given: dict[str, Any] = dict(keywords)
+        priority = given.pop("priority") if callable(given.get("priority")) else None
+        options = push_options(self._documents.label, id is not None, **given)
+        producer, patience = self._session().producer, to_limit("timeout", timeout)
+        bulk = BulkPush(
+            producer, self._documents, options, id=id, key=key, priority=priority, timeout=patience
+        )
+        return await bulk.run(docs)
+
+    async def schedule(
+        self,
+        name: str,
+        doc: T,
+        *,
+        cron: str | None = None,
+        tz: str | ZoneInfo | None = None,
+        every: Duration | None = None,
+        key: str | None = None,
+        priority: int = 0,
+        expires: Duration | None = None,
+    ) -> None:
+        """Have consumers push `doc` at each tick of `cron` (in `tz`, or UTC), or `every` so often.
+
+        This replaces any schedule of that name. If the timing is the same, so is the next tick.
+        """
+        options = push_options(self._documents.label, False, priority=priority, expires=expires)
+        parts = (check_key(key), encode(options), self._documents.encode(doc))
+        rule = Rule.of(cron, tz, every)
+        await add_schedule(self._session().store, check_name("name", name), rule, *parts)
+
+    async def unschedule(self, name: str) -> bool:
+        """Remove a schedule. Returns whether there was one."""
+        return await self._session().store.unschedule(check_name("name", name))
+
+    def schedules(self) -> Listing[Schedule]:
+        """The schedules, soonest first."""
+        return Listing(lambda cursor, size: page_of_schedules(self._session().store, cursor, size))
+
+    # Waiting
+
+    async def push_and_wait(
+        self,
+        doc: T,
+        *,
+        id: str | None = None,
+        key: str | None = None,
+        timeout: Duration | None = None,
+        cancel: bool = False,
+        **keywords: Unpack[PushKeywords],
+    ) -> R:
+        """`push`, then `wait_for`. With `cancel`, a caller that times out or is cancelled also
+        cancels the document."""
+        options = push_options(self._documents.label, id is not None, **keywords)
+        id = new_token() if id is None else check_name("id", id)
+        snapshot = await outcomes.push_and_wait(
+            self._session(),
+            (id, check_key(key), options, self._documents.encode(doc)),
+            to_limit("timeout", timeout),
+            cancel,
+        )
+        return outcomes.result_of(snapshot, self._results)
+
+    async def wait_for(
+        self, id: str, *, timeout: Duration | None = None, allow_unknown: bool = False
+    ) -> R:
+        """The handler's result, from any process and at any time while the outcome is kept.
+
+        Args:
+            id: The document's id.
+            timeout: Raise `TimeoutError` after this long. The document is left alone.
+            allow_unknown: Wait for an id that has not been pushed yet.
+
+        Raises:
+            DocumentFailed: It failed for good.
+            DocumentCancelled: It was cancelled.
+            UnknownDocument: There is no such id, or the document was deleted.
+        """
+        snapshot = await outcomes.wait_for(self._session(), id, None, timeout, allow_unknown)
+        return outcomes.result_of(snapshot, self._results)
+
+    async def wait_for_state(
+        self,
+        id: str,
+        state: State | str,
+        *,
+        timeout: Duration | None = None,
+        allow_unknown: bool = False,
+    ) -> Status[T, R]:
+        """The status, once the document has been in `state` or has ended."""
+        snapshot = await outcomes.wait_for(
+            self._session(), id, State(state), timeout, allow_unknown
+        )
+        return snapshot.to_status(self._documents, self._results)
+
+    async def watch(
+        self, id: str, *, timeout: Duration | None = None, allow_unknown: bool = False
+    ) -> AsyncIterator[Status[T, R]]:
+        """The current status, then later ones, and last the outcome. Some may be skipped."""
+        status = None
+        with outcomes.watching(self._session(), id, True, allow_unknown) as watch:
+            deadline = outcomes.deadline_after(timeout)
+            while status is None or not status.state.is_final:
+                latest = (await watch.next(deadline)).to_status(self._documents, self._results)
+                if latest != status:
+                    yield (status := latest)
+
+    # Consuming
+
+    def __aiter__(self) -> Documents[T]:
+        """Documents, one at a time. Asking for the next acknowledges the last; leaving the loop
+        any other way fails that attempt. It ends at `stop`."""
+        return Documents(self._consumer_until_stopped())
+
+    def deliveries(self) -> Deliveries[T, R]:
+        """Deliveries, for you to settle. It ends at `stop`."""
+        return Deliveries(self._consumer_until_stopped())
+
+    async def receive(self, timeout: Duration | None = None) -> Delivery[T, R] | None:
+        """The next delivery, or None at the timeout or a `stop`."""
+        patience = to_limit("timeout", timeout)
+        deliveries = await receive(self._session().consumer(), 1, 1, patience)
+        return deliveries[0] if deliveries else None
+
+    async def receive_many(
+        self, max_size: int, max_wait: Duration | None = None
+    ) -> builtins.list[Delivery[T, R]]:
+        """`max_size` deliveries, or those that came within `max_wait`. With no `max_wait`, wait
+        for one, and return it with whatever else is ready."""
+        check_count("max_size", max_size, most=_MAX_BATCH_SIZE)
+        patience = to_limit("max_wait", max_wait)
+        least = 1 if max_wait is None else max_size
+        return await receive(self._session().consumer(), least, max_size, patience)
+
+    def consume(
+        self,
+        handler: Callable[[T], Awaitable[R | None] | R | None],
+        *,
+        concurrency: int = 1,
+        middleware: Sequence[Middleware] = (),
+    ) -> Coroutine[Any, Any, None]:
+        """Run `handler(doc)` on each document until `stop`. What it returns is the result.
+
+        A plain `def` runs in a thread. Each `middleware(delivery, call_next)` wraps the call, the
+        first outermost. If this call is cancelled, its documents return at no cost in attempts.
+        """
+        return _run(self._pool_opener(HandlerPool, handler, concurrency, middleware))
+
+    def consuming(
+        self,
+        handler: Callable[[T], Awaitable[R | None] | R | None],
+        *,
+        concurrency: int = 1,
+        middleware: Sequence[Middleware] = (),
+        grace: Duration = _GRACE,
+    ) -> AbstractAsyncContextManager[None]:
+        """`consume` in the background of an `async with` block, whose end stops it."""
+        open_pool = self._pool_opener(HandlerPool, handler, concurrency, middleware)
+        return in_background(open_pool, to_seconds("grace", grace))
+
+    def consume_batches(
+        self,
+        handler: Callable[[builtins.list[Delivery[T, R]]], Any],
+        *,
+        max_size: int = 100,
+        max_wait: Duration = 0,
+        concurrency: int = 1,
+        middleware: Sequence[Middleware] = (),
+    ) -> Coroutine[Any, Any, None]:
+        """Run `handler(deliveries)` on up to `max_size` documents at a time, until `stop`.
+
+        A batch starts when it is full, or `max_wait` after its first document. The handler may
+        settle deliveries itself. For the rest it returns None, which acknowledges them, or a list
+        with a result or an exception for each delivery. If it raises, they all fail the attempt.
+        """
+        pool = partial(
+            BatchPool,
+            max_size=check_count("max_size", max_size, most=_MAX_BATCH_SIZE),
+            max_wait=to_seconds("max_wait", max_wait),
+        )
+        return _run(self._pool_opener(pool, handler, concurrency, middleware))
+
+    def stop(self, grace: Duration = _GRACE) -> None:
+        """End this object's current consumers. They take nothing new, and what still runs after
+        `grace` is cancelled and returned. Call it from any thread, or a signal handler."""
+        seconds = to_seconds("grace", grace)
+        self._stops += 1
+        for session in builtins.list(self._sessions.values()):
+            session.stop(seconds)
+
+    # Inspecting
+
+    async def status(self, id: str) -> Status[T, R]:
+        """The document as it is now. Raises `UnknownDocument`."""
+        (snapshot,) = await self._session().store.read([check_name("id", id)])
+        if snapshot is None:
+            raise UnknownDocument(id)
+        return snapshot.to_status(self._documents, self._results)
+
+    async def counts(self, *, key: str | None = None) -> Counts:
+        """How many documents the queue, or one key, has in each state."""
+        return await self._session().store.counts(check_key(key))
+
+    def list(self, state: State | str, *, key: str | None = None) -> Listing[Status[T, R]]:
+        """The documents in a state. Waiting and scheduled ones come in the order in which they
+        would run, failed ones in push order, and done and cancelled ones oldest first."""
+        wanted, of_key = State(state), check_key(key)
+        return Listing(
+            lambda cursor, size: self._session().store.page(wanted, of_key, cursor, size),
+            lambda ids: self._session().statuses(ids, wanted),
+        )
+
+    def held_keys(self) -> Listing[str]:
+        """The keys that wait for a failed document. `list("failed", key=key)` shows which."""
+        return Listing(lambda *page: self._session().store.held_keys(*page))  # noqa: PLW0108
+
+    async def consumers(self) -> builtins.list[ConsumerInfo]:
+        """The queue's consumers in all processes, dead ones too until they are reaped."""
+        return await self._session().store.consumers()
+
+    async def health(self) -> Health:
+        """Whether Redis answers and this object's background loops are alive. Never raises."""
+        return await self._session().health()
+
+    # Operating
+
+    @overload
+    async def replay(self, id: str) -> bool: ...
+    @overload
+    async def replay(self, *, key: str | None = None) -> int: ...
+    async def replay(self, id: str = _ALL, *, key: str | None = None) -> int:
+        """Make a failed document wait again, with its attempts and age reset, and return whether
+        it had failed. With no id, replay all failures or a key's, in push order, and count them."""
+        operator = self._session().operator
+        if id is _ALL:
+            return await operator.apply_to_all("replay", State.FAILED, check_key(key))
+        if key is not None:
+            raise ValueError("give an id or key=, not both")
+        return await operator.apply("replay", check_name("id", id))
+
+    async def cancel(self, id: str) -> bool:
+        """Cancel a document, interrupting it if it is running. Returns False if it is unknown,
+        done or already cancelled."""
+        return await self._session().operator.apply("cancel", check_name("id", id))
+
+    async def delete(self, id: str) -> bool:
+        """Remove a document in any state, which frees its id. Returns whether there was one."""
+        return await self._session().operator.apply("delete", check_name("id", id))
+
+    async def purge(self, state: State | str, *, key: str | None = None) -> int:
+        """Delete the documents in a state, of the queue or of one key. Returns how many."""
+        return await self._session().operator.apply_to_all("delete", State(state), check_key(key))
+
+    async def pause(self, *, key: str | None = None) -> None:
+        """Start nothing more on the queue, or on one key. Pushes and running documents go on."""
+        await self._session().store.set_paused(check_key(key), True)
+
+    async def resume(self, *, key: str | None = None) -> None:
+        """Undo `pause`. A key stays paused until it is resumed by name."""
+        await self._session().store.set_paused(check_key(key), False)
+
+    # Closing
+
+    async def aclose(self, grace: Duration = _GRACE) -> None:
+        """`stop`, wait for what is running, and close this event loop's connections. Using the
+        queue again opens new ones."""
+        seconds, loop = to_seconds("grace", grace), asyncio.get_running_loop()
+        self._stops += 1
+        if session := self._sessions.get(loop):
+            await finish(self._close(session, seconds, asyncio.current_task()), "close")
+
+    async def __aenter__(self) -> Self:
+        self._session().entered += 1
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if session := self._sessions.get(asyncio.get_running_loop()):
+            session.entered -= 1
+            if session.entered <= 0:
+                await self.aclose(_GRACE if kind is None or issubclass(kind, Exception) else 0)
+
+    async def _close(
+        self, session: Session, grace: float, closer: asyncio.Task[Any] | None
+    ) -> None:
+        await session.close_consumers(grace, closer)  # their handlers may still use the queue
+        if self._sessions.get(session.loop) is session:
+            del self._sessions[session.loop]
+        await session.close()
+
+    def _session(self) -> Session:
+        loop = asyncio.get_running_loop()
+        try:
+            return self._sessions[loop]
+        except KeyError:
+            for other in builtins.list(self._sessions):
+                if other.is_closed():
+                    self._sessions.pop(other, None)
+        store = Store(self._address, self.prefix, self.name, self._options)
+        session = self._sessions[loop] = Session(
+            store, self._options, self._documents, self._results
+        )
+        return session
+
+    def _consumer_until_stopped(self) -> Callable[[], Consumer | None]:
+        """A `stop` applies from the moment a consumer is asked for, not from its first step."""
+        stops = self._stops
+        return lambda: self._session().consumer() if self._stops == stops else None
+
+    def _pool_opener(
+        self,
+        pool: Callable[[Consumer, Call, int], Pool],
+        handler: Callable[[Any], Any],
+        concurrency: int,
+        middleware: Sequence[Middleware],
+    ) -> Callable[[], Pool | None]:
+        call = Call(handler, tuple(middleware), check_count("concurrency", concurrency))
+        open_consumer = self._consumer_until_stopped()
+        return lambda: pool(it, call, concurrency) if (it := open_consumer()) else None
+
+
+async def _run(open_pool: Callable[[], Pool | None]) -> None:
+    if pool := open_pool():
+        await pool.run()
+
+
+def _leave_sessions_to_parent() -> None:
+    for queue in builtins.list(_queues):
+        _inherited.append(queue._sessions)  # finalising them here could disturb the parent's loop
+        queue._sessions = {}
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_sessions_to_parent)

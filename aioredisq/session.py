@@ -1,0 +1,120 @@
+"""What a `Queue` has going on one event loop, and the order in which that ends."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+from aioredisq.codec import Codec
+from aioredisq.consuming.consumer import Consumer
+from aioredisq.consuming.receiver import abandon
+from aioredisq.documents import Health, State, Status
+from aioredisq.errors import QueueError
+from aioredisq.operating import Operator
+from aioredisq.options import Options
+from aioredisq.producing.producer import Producer
+from aioredisq.store.messages import verdict
+from aioredisq.store.store import Store
+from aioredisq.tasks import call_soon_if_open
+from aioredisq.waiting import Waiters
+
+_HEALTH_TIMEOUT = 2.0
+_CLOSING_POLL = 0.01
+
+
+class Session:
+    def __init__(
+        self, store: Store, options: Options, documents: Codec[Any], results: Codec[Any]
+    ) -> None:
+        self.store = store
+        self.producer = Producer(store)
+        self.operator = Operator(store)
+        self.waiters = Waiters(store)
+        self.loop = asyncio.get_running_loop()
+        self.entered = 0  # how many `async with` blocks share it
+        self._options = options
+        self._documents = documents
+        self._results = results
+        self._consumers: list[Consumer] = []
+
+    def consumer(self) -> Consumer:
+        if not self._consumers or self._consumers[-1].is_leaving:
+            self._consumers = [it for it in self._consumers if not it.life.done()]
+            self._consumers.append(
+                Consumer(self.store, self._options, self._documents, self._results)
+            )
+        return self._consumers[-1]
+
+    def stop(self, grace: float) -> None:
+        """Safe in any thread, and in a signal handler."""
+        for consumer in list(self._consumers):
+            takers = list(consumer.takers)
+            for taker in takers:
+                taker.is_stopped = True
+            deadline = self.loop.time() + grace
+            call_soon_if_open(self.loop, partial(consumer.stop, deadline, takers))
+
+    async def statuses(self, ids: list[str], state: State) -> AsyncIterator[Status[Any, Any]]:
+        while ids:
+            snapshots = await self.store.read(ids)
+            ids = ids[len(snapshots) :]
+            for snapshot in snapshots:
+                if snapshot and snapshot.state is state:
+                    yield snapshot.to_status(self._documents, self._results)
+
+    async def health(self) -> Health:
+        error = None
+        try:
+            async with asyncio.timeout(_HEALTH_TIMEOUT):
+                await self.store.ping()
+        except QueueError as failure:
+            error = str(failure)
+        except TimeoutError:
+            error = f"Redis did not answer within {_HEALTH_TIMEOUT:g} s"
+        loops: dict[str, bool] = {}
+        if self._consumers and not self._consumers[-1].is_leaving:
+            loops |= self._consumers[-1].health()
+        if self.waiters.task:
+            loops["waiters"] = not self.waiters.task.done()
+        return Health(error is None, loops, error)
+
+    async def close_consumers(self, grace: float, closer: "asyncio.Task[Any] | None") -> None:
+        """Stop taking, let running code finish, settle, and leave."""
+        for consumer in list(self._consumers):
+            await _close_consumer(consumer, self.loop.time() + grace, closer)
+
+    async def close(self) -> None:
+        await self.producer.flush()
+        await self.operator.flush()
+        await self.waiters.close()
+        await self.store.close()
+
+
+async def _close_consumer(
+    consumer: Consumer, deadline: float, closer: "asyncio.Task[Any] | None"
+) -> None:
+    holdings = consumer.holdings
+    consumer.stop(deadline, consumer.takers)
+    while not consumer.is_leaving:
+        for claim in (*holdings.running, *holdings.lingering):
+            # Nobody is left to settle what was handed to the closing task, or to a finished one.
+            if (
+                claim.holder
+                and not claim.is_in_thread
+                and (claim.holder is closer or claim.holder.done())
+            ):
+                if claim.is_in_loop:
+                    abandon(claim)
+                else:
+                    claim.end(verdict("release"))
+        is_busy = holdings.running or any(taker.is_busy for taker in consumer.takers)
+        if not is_busy:
+            break
+        await asyncio.sleep(_CLOSING_POLL)
+    if any(claim.key for claim in holdings.lingering) and not consumer.is_leaving:
+        # Their keys stay held while their code runs, so the consumer stays until it exits.
+        for taker in list(consumer.takers):
+            consumer.detach(taker)
+        await consumer.leave_if_idle()
+    else:
+        await consumer.leave()
