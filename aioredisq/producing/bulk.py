@@ -42,6 +42,7 @@ class BulkPush(Generic[T]):
         self._timeout = timeout
         self._group_limit = 4 * max(_GROUP // (1 + len(options.depends_on or ())), 1)
         self._priority = options.priority
+        options.plain = options.plain and not priority
         self._options = cache(
             lambda priority, chained: encode(
                 msgspec.structs.replace(options, priority=priority, chained=chained)

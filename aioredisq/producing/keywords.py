@@ -69,6 +69,7 @@ def push_options(
         options.depends_on = _check_dependencies(depends_on) or None
         if options.depends_on and if_exists == "follow":
             raise ValueError('depends_on= cannot be combined with if_exists="follow"')
+    options.plain = options == PushOptions(label)
     return options
 
 

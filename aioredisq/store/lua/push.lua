@@ -6,13 +6,18 @@
 --   s  stored            i  ignored: the id is in use     d  refused: the id is in use
 --   f  refused: no room  u  refused: an unknown parent    c  refused: it could depend on itself
 --   -  not tried, because the same caller's previous document was refused
---#include commit
---#include create
+--#include queue
 --#include receipts
 
 local FIRST, STRIDE = 4, 4
 local sender, number = ARGV[1], ARGV[2]
 local max_waiting = ARGV[3] ~= '0' and tonumber(ARGV[3]) or settings.max_waiting
+local reply = earlier_reply(META, sender, number)
+
+--#include push_plain
+
+--#include commit
+--#include create
 
 local function refusal_of_parents(id, old, parent_ids)
   if old and has(old, PARENT) then
@@ -57,25 +62,20 @@ local function push(id, key, options, at)
 end
 
 local function push_all()
-  local chosen_ids, key_names = {}, {}
+  local chosen_ids = {}
   for at = FIRST, #ARGV, STRIDE do
     if options_of(ARGV[at + 2]).chosen_id then
       chosen_ids[#chosen_ids + 1] = ARGV[at]
-    end
-    if ARGV[at + 1] ~= '' then
-      key_names[#key_names + 1] = ARGV[at + 1]
     end
   end
   if chosen_ids[1] then
     load(chosen_ids) -- a generated id is new, and needs no lookup
   end
-  if key_names[1] then
-    load_keys(key_names)
-  end
+  load_pushed_keys()
 
   local floor, verdicts, count, verdict = tally.seq, {}, 0, 's'
   for at = FIRST, #ARGV, STRIDE do
-    local id, options = ARGV[at], decoded_options[ARGV[at + 2]]
+    local id, options = ARGV[at], options_of(ARGV[at + 2])
     if options.chained and verdict ~= 's' and verdict ~= 'i' then
       verdict = '-'
     else
@@ -93,7 +93,6 @@ local function push_all()
   return table.concat(verdicts) .. pack('>I7', floor)
 end
 
-local reply = earlier_reply(META, sender, number)
 if not reply then
   reply = push_all()
   save_receipt(META, sender, number, reply)

@@ -3,6 +3,7 @@
 --#include queue
 
 local RECORD_LAYOUT = '>BI2BbI2I7I6I6I6I6I2c0Bc0I2c0'
+local RECORD_WRITING = '>BI2BbI2I7I6I6I6I6I2c0Bc0I2c0c0' -- the same, then the body
 local INLINE_BYTES = 512 -- a larger body is an attachment, so records are always cheap to load
 
 -- Flags that say which attachments a document has. Each is also its field's first byte.
@@ -81,7 +82,7 @@ local function record_of(doc)
   if not record then
     local key, place, label = doc.key, doc.place, doc.label
     record = pack(
-      RECORD_LAYOUT .. 'c0', doc.state, doc.flags, doc.crashes, doc.priority, doc.attempts, doc.seq,
+      RECORD_WRITING, doc.state, doc.flags, doc.crashes, doc.priority, doc.attempts, doc.seq,
       doc.pushed, doc.born, doc.since, doc.started, #key, key, #place, place, #label, label, doc.body
     )
     records[doc.id] = record
@@ -164,9 +165,9 @@ end
 
 -- A reference names one push of an id. It repeats the key and the place, so that the key can
 -- move on even if someone has deleted the record by hand.
-local REFERENCE_LAYOUT = '>I7I2c0Bc0'
+local REFERENCE_LAYOUT, REFERENCE_WRITING = '>I7I2c0Bc0', '>I7I2c0Bc0c0'
 local function reference_to(doc)
-  return pack('>I7I2c0Bc0c0', doc.seq, #doc.key, doc.key, #doc.place, doc.place, doc.id)
+  return pack(REFERENCE_WRITING, doc.seq, #doc.key, doc.key, #doc.place, doc.place, doc.id)
 end
 
 -- Returns the id and the seq, then the key and the place.

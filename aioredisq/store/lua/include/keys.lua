@@ -80,6 +80,11 @@ local function free_slots(key)
   return (settings.key_concurrency or 1) - key.admitted - key.lingering
 end
 
+-- Whether the key's one waiting document can be admitted with no look at its line.
+local function is_sole_candidate(key)
+  return key[WAITING] == 1 and key[SCHEDULED] == 0 and free_slots(key) > 0
+end
+
 -- At the back, unless a place is given.
 local function join_line(doc, place)
   local key = touch_key(doc.key)

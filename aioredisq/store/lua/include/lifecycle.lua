@@ -25,9 +25,8 @@ local function make_waiting(doc, since)
   if doc.key == '' or has(doc, ADMITTED) then
     enqueue(doc, doc.priority)
   else
-    -- Alone in its line it needs no lookup. Otherwise `advance_keys` decides.
     local key = key_cache[doc.key]
-    if key[WAITING] == 1 and key[SCHEDULED] == 0 and free_slots(key) > 0 then
+    if is_sole_candidate(key) then
       admit(doc, key)
     end
   end

@@ -1,0 +1,94 @@
+-- push.lua's short cut for a batch of small documents with generated ids and no options but a key
+-- or a waiter. It stores what `create` would, without building the documents as tables, and ends
+-- the script before the functions of the other features are built.
+--#include documents
+
+local function is_plain_batch()
+  local has_keys, checked = false, nil
+  for at = FIRST, #ARGV, STRIDE do
+    local packed = ARGV[at + 2]
+    if packed ~= checked and not options_of(packed).plain or #ARGV[at + 3] > INLINE_BYTES then
+      return false
+    end
+    checked, has_keys = packed, has_keys or ARGV[at + 1] ~= ''
+  end
+  return not (has_keys and settings.key_concurrency), has_keys
+end
+
+-- `line_up(id, key, seq)` returns a keyed document's place, and whether it is admitted.
+local function push_plain(line_up)
+  local args, floor, seq, count, ready = ARGV, tally.seq, tally.seq, 0, 0
+  local fields, references = { 'HSET', DOCS }, { 'RPUSH', READY }
+  for at = FIRST, #args, STRIDE do
+    local id, key, options = args[at], args[at + 1], decoded_options[args[at + 2]]
+    local flags, place, is_ready, label = WAS_WAITING, '', true, options.label
+    seq, count = seq + 1, count + 1
+    if key ~= '' then
+      place, is_ready = line_up(id, key, seq)
+      flags = is_ready and flags + ADMITTED or flags
+    end
+    fields[2 * count + 1] = id
+    fields[2 * count + 2] = pack(
+      RECORD_WRITING, WAITING, flags, 0, 0, 0, seq, now, now, now, 0,
+      #key, key, #place, place, #label, label, args[at + 3]
+    )
+    if is_ready then
+      ready = ready + 1
+      references[ready + 2] = pack(REFERENCE_WRITING, seq, #key, key, #place, place, id)
+    end
+    if options.watcher then
+      tally.watched = tally.watched + 1
+      write('HSET', WATCHERS, id, options.watcher .. 'o')
+    end
+  end
+  redis.call(unpack(fields))
+  if ready > 0 then
+    redis.call(unpack(references))
+  end
+  tally.seq, tally.ready, tally[READY] = seq, tally.ready + ready, tally[READY] + ready
+  tally[WAITING] = tally[WAITING] + count
+  return string.rep('s', count) .. pack('>I7', floor)
+end
+
+local function commit_plain(verdicts)
+  save_receipt(META, sender, number, verdicts)
+  save_tally()
+  flush_all()
+  return verdicts
+end
+
+local is_plain, has_keys
+if not reply and not max_waiting then
+  is_plain, has_keys = is_plain_batch()
+end
+if is_plain and not has_keys then
+  return commit_plain(push_plain())
+end
+
+--#include keys
+
+local function load_pushed_keys()
+  local names = {}
+  for at = FIRST + 1, #ARGV, STRIDE do
+    if ARGV[at] ~= '' then
+      names[#names + 1] = ARGV[at]
+    end
+  end
+  load_keys(names)
+end
+
+if is_plain then
+  load_pushed_keys()
+  local verdicts = push_plain(function(id, name, seq)
+    local key, place = touch_key(name), pack('>I7', seq)
+    write('ZADD', LINES, '0', key.prefix .. place .. id)
+    key[WAITING] = key[WAITING] + 1
+    if is_sole_candidate(key) then
+      key.admitted, key.cap, key.frontier = 1, 0, seq
+      return place, true
+    end
+    return place, false
+  end)
+  save_keys()
+  return commit_plain(verdicts)
+end
