@@ -72,6 +72,8 @@ class Status(Generic[T, R]):
     """None once it is done, or if it does not decode as the queue's type."""
     body: bytes | None = field(repr=False)
     """The document as it is stored. None once it is done."""
+    size: int
+    """The bytes of its body, or of its result once it is done."""
     attempts: int
     """Those that have ended, and the one that is running. Crashes and releases do not count."""
     priority: int
@@ -81,6 +83,8 @@ class Status(Generic[T, R]):
     progress: Any
     blocked_by: str | None
     """The id of the failed document that holds its key."""
+    holds_key: bool
+    """Whether it has failed and its key waits for it."""
     consumer: str | None
     """The name of the consumer that is running it."""
     pushed_at: datetime

@@ -10,6 +10,8 @@ from aioredisq.store.messages import MAX_BATCH
 
 V = TypeVar("V")
 
+_MOST_FETCHES = 40
+
 Fetch: TypeAlias = Callable[[bytes, int], Awaitable[tuple[list[Any], bytes]]]
 """Takes a cursor and a size. Cursors are empty at the start and at the end."""
 
@@ -50,19 +52,27 @@ class Listing(Generic[V]):
         return self._collect().__await__()
 
     async def page(self, cursor: str | None = None, size: int = 100) -> Page[V]:
-        """About `size` items, from the start or from an earlier page's cursor."""
+        """Up to `size` items, from the start or from an earlier page's cursor. The search for
+        them is bounded, so a page may be short, or even empty, before the last."""
         check_count("size", size, most=MAX_BATCH)
-        position = base64.urlsafe_b64decode(cursor or "")
+        try:
+            position = base64.urlsafe_b64decode(cursor or "")
+        except ValueError:
+            raise ValueError("not a cursor of this listing") from None
         entries: list[Any] = []
-        empty_pages = 0
-        while True:
-            wanted = MAX_BATCH if empty_pages > 4 else size - len(entries)
-            found, position = await self._fetch(position, wanted)
+        is_sparse = False
+        for _ in range(_MOST_FETCHES):
+            wanted = size - len(entries)
+            found, following = await self._fetch(position, MAX_BATCH if is_sparse else wanted)
+            if is_sparse and len(found) > wanted:
+                is_sparse = False  # a long stride overshot: take that stretch in short ones
+                continue
             entries += found
-            empty_pages += not found
+            position, is_sparse = following, not found
             if not position or len(entries) >= size:
-                items = [item async for item in self._expand(entries)]
-                return Page(items, base64.urlsafe_b64encode(position).decode() or None)
+                break
+        items = [item async for item in self._expand(entries)]
+        return Page(items, base64.urlsafe_b64encode(position).decode() or None)
 
     async def _iterate(self) -> AsyncIterator[V]:
         position = b""

@@ -396,9 +396,12 @@ class Queue(Generic[T, R]):
 
     # Inspecting
 
-    async def status(self, id: str) -> Status[T, R]:
-        """The document as it is now. Raises `UnknownDocument`."""
-        (snapshot,) = await self._session().store.read([check_name("id", id)])
+    async def status(self, id: str, *, max_body: int | None = None) -> Status[T, R]:
+        """The document as it is now. Raises `UnknownDocument`.
+
+        A body or result larger than `max_body` bytes (and 512) is not fetched, and shows as None.
+        """
+        (snapshot,) = await self._session().store.read([check_name("id", id)], max_body)
         if snapshot is None:
             raise UnknownDocument(id)
         return snapshot.to_status(self._documents, self._results)
@@ -407,18 +410,24 @@ class Queue(Generic[T, R]):
         """How many documents the queue, or one key, has in each state."""
         return await self._session().store.counts(check_key(key))
 
-    def list(self, state: State | str, *, key: str | None = None) -> Listing[Status[T, R]]:
+    def list(
+        self, state: State | str, *, key: str | None = None, max_body: int | None = None
+    ) -> Listing[Status[T, R]]:
         """The documents in a state. Waiting and scheduled ones come in the order in which they
         would run, failed ones in push order, and done and cancelled ones oldest first."""
         wanted, of_key = State(state), check_key(key)
         return Listing(
             lambda cursor, size: self._session().store.page(wanted, of_key, cursor, size),
-            lambda ids: self._session().statuses(ids, wanted),
+            lambda ids: self._session().statuses(ids, wanted, max_body),
         )
 
     def held_keys(self) -> Listing[str]:
         """The keys that wait for a failed document. `list("failed", key=key)` shows which."""
-        return Listing(lambda *page: self._session().store.held_keys(*page))  # noqa: PLW0108
+        return Listing(lambda *page: self._session().store.stopped_keys("held", *page))
+
+    def paused_keys(self) -> Listing[str]:
+        """The keys that `pause` has stopped."""
+        return Listing(lambda *page: self._session().store.stopped_keys("paused", *page))
 
     async def consumers(self) -> builtins.list[ConsumerInfo]:
         """The queue's consumers in all processes, dead ones too until they are reaped."""

@@ -67,6 +67,8 @@ async def add_schedule(
 
 
 async def page_of_schedules(store: Store, cursor: bytes, size: int) -> tuple[list[Schedule], bytes]:
+    if cursor and not cursor.isdigit():
+        raise ValueError("not a cursor of this listing")
     skip = int(cursor or 0)
     _, page = await store.schedules(skip, size)
     schedules = [

@@ -54,9 +54,11 @@ class Session:
             deadline = self.loop.time() + grace
             call_soon_if_open(self.loop, partial(consumer.stop, deadline, takers))
 
-    async def statuses(self, ids: list[str], state: State) -> AsyncIterator[Status[Any, Any]]:
+    async def statuses(
+        self, ids: list[str], state: State, max_body: int | None
+    ) -> AsyncIterator[Status[Any, Any]]:
         while ids:
-            snapshots = await self.store.read(ids)
+            snapshots = await self.store.read(ids, max_body)
             ids = ids[len(snapshots) :]
             for snapshot in snapshots:
                 if snapshot and snapshot.state is state:

@@ -39,6 +39,7 @@ class Link(asyncio.BufferedProtocol):
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self.is_open = True
+        self.node = ("", 0)  # where it leads
         self.eviction_policy: str | None = None  # set if the server may evict keys with no TTL
         self.listeners: dict[bytes, Callable[[bytes], None]] = {}
         self.on_lost: Callable[[], None] | None = None

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aioredisq.connection.faults import Setback
@@ -20,6 +21,7 @@ from aioredisq.tasks import Signal
 
 _BLOCK_SECONDS = 5
 _POLL_WHEN_FULL = 0.1
+_WORTH_DEFERRING = 32
 _ACTIVE, _BLOCKING = "a", "b"
 
 
@@ -45,6 +47,7 @@ class Lanes:
         self._wake_blocking = Signal()
         self._number = 0
         self._nudges = 0
+        self._arriving = 0
         self._is_drained = False
         self._is_limited = False
         self._is_claiming = False
@@ -141,7 +144,13 @@ class Lanes:
             self._is_claiming = False
         self._unconfirmed = None
         self._confirm(batch, reply.outcomes)
-        self._accept(number, reply, nudges if needed + ahead else None)
+        accept = partial(self._accept, number, reply, nudges if needed + ahead else None)
+        if reply.wait == MORE and len(reply.claimed) > 3 * _WORTH_DEFERRING:
+            # Unpacking takes a while, so Redis gets its next batch to work on first.
+            self._arriving = len(reply.claimed) // 3
+            self._loop.call_soon(accept)
+        else:
+            accept()
         if is_resend or endpoint.setbacks != setbacks:
             self._request_audit()
         return None
@@ -163,7 +172,7 @@ class Lanes:
         for taker in self._takers:
             free += taker.free
             ahead += taker.ahead
-        short = free - len(holdings.unstarted)
+        short = free - len(holdings.unstarted) - self._arriving
         needed = min(max(short, 0), self._most_at_once)
         if self._is_limited:
             return needed, 0
@@ -194,6 +203,7 @@ class Lanes:
         """`nudges` is their count when the claim was sent. If there has been one since, "nothing
         to give" may be out of date."""
         self.unanswered.discard(number)
+        self._arriving = 0
         self._is_limited = bool(reply.is_limited)
         if reply.events:
             log_events(self._store.name, reply.events)

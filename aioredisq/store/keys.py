@@ -19,7 +19,8 @@ KEY_NAMES = (
     "FAILED_BY_KEY",  # sorted set
     "KEY_STATES",  # hash: key -> its counts, slots and gates
     "LINES",  # sorted set: each key's unfinished documents, in order
-    "HELD",  # sorted set
+    "HELD",  # sorted set: the failures that hold keys
+    "PAUSED_KEYS",  # sorted set
     "DEPENDENTS",  # sorted set
     "WATCHERS",  # hash: id -> who waits for it
     "CONSUMERS",  # sorted set

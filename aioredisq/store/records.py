@@ -16,7 +16,7 @@ from aioredisq.names import TOKEN_SIZE
 STAMP_SIZE = TOKEN_SIZE + 13
 
 _STATES = (None, State.SCHEDULED, State.WAITING, State.DONE, State.FAILED, State.CANCELLED)
-_BODY_ATTACHED, _BLOCKED, _WAS_SCHEDULED, _WAS_WAITING = 1, 32, 2048, 4096
+_BODY_ATTACHED, _BLOCKED, _HOLDING, _WAS_SCHEDULED, _WAS_WAITING = 1, 32, 128, 2048, 4096
 _KEY_OFFSET = 40
 _unpack_for_claim = struct.Struct(">3xBxH31xH").unpack_from
 _unpack_sizes = struct.Struct(">HH").unpack_from
@@ -116,7 +116,8 @@ class Snapshot:
 
     def to_status(self, documents: Codec[Any], results: Codec[Any]) -> Status[Any, Any]:
         record, state = self.record, self.state
-        _, attempts, key, _, _ = read_claim(record)
+        _, attempts, key, _, body_at = read_claim(record)
+        is_attached = self._has(_BODY_ATTACHED)
         is_done, since, value = state is State.DONE, ready_at(record), None
         with suppress(InvalidDocument):
             value = self.decode(results if is_done else documents)
@@ -126,13 +127,17 @@ class Snapshot:
             key=key,
             state=state,
             doc=None if is_done else value,
-            body=None if is_done else self._label_and_body()[1],
+            body=None if is_done or self.lacks_body else self._label_and_body()[1],
+            size=int.from_bytes(record[body_at : body_at + 4])
+            if is_attached
+            else len(record) - body_at,
             attempts=attempts + bool(self._stamp),
             priority=int.from_bytes(record[4:5], signed=True),
             error=self.error,
             result=value if is_done else None,
             progress=msgspec.msgpack.decode(self._progress) if self._progress else None,
             blocked_by=self._blocker.decode() or None,
+            holds_key=self._has(_HOLDING),
             consumer=self._stamp[:TOKEN_SIZE].decode() or None,
             pushed_at=millis_to_moment(int.from_bytes(record[14:20])),
             due_at=millis_to_moment(since) if is_timed else None,

@@ -190,9 +190,10 @@ class Store:
 
     # Reading
 
-    async def read(self, ids: Sequence[str]) -> list[Snapshot | None]:
+    async def read(self, ids: Sequence[str], max_body: int | None = 0) -> list[Snapshot | None]:
         """The first of `ids`, as many as fit in one reply."""
-        return _snapshots(ids, await self._call(self._scripts["read"], tuple(ids[:MAX_BATCH])))
+        args = (-1 if max_body is None else max_body, *ids[:MAX_BATCH])
+        return _snapshots(ids, await self._call(self._scripts["read"], args))
 
     async def watch(
         self, token: str, interests: Sequence[tuple[str, str]]
@@ -209,11 +210,15 @@ class Store:
     async def page(
         self, state: State, key: str, cursor: bytes, size: int
     ) -> tuple[list[str], bytes]:
+        if 0 < len(cursor) < 8:
+            raise ValueError("not a cursor of this listing")
         cursor, ids = await self._call(self._scripts["page"], (state.value, key, cursor, size))
         return [id.decode() for id in ids], cursor
 
-    async def held_keys(self, cursor: bytes, size: int) -> tuple[list[str], bytes]:
-        cursor, keys = await self._call(self._scripts["held_keys"], (cursor, size))
+    async def stopped_keys(
+        self, why: Literal["held", "paused"], cursor: bytes, size: int
+    ) -> tuple[list[str], bytes]:
+        cursor, keys = await self._call(self._scripts["stopped_keys"], (cursor, size, why))
         return [key.decode() for key in keys], cursor
 
     async def consumers(self) -> list[ConsumerInfo]:

@@ -52,7 +52,9 @@ local function load(ids)
         started = started, key = key,
         place = place, -- in its key's line
         label = label, -- opaque: how the body is encoded
-        body = record:sub(rest), -- opaque: the result, once done; its size, if it is an attachment
+        -- Opaque: the result, once done; its size, if it is an attachment. Most are never looked
+        -- at, so it is not cut out of its record.
+        body = record, body_at = rest,
       }
     end
   end
@@ -81,9 +83,10 @@ local function record_of(doc)
   local record = records[doc.id]
   if not record then
     local key, place, label = doc.key, doc.place, doc.label
+    local body = doc.body_at == 1 and doc.body or doc.body:sub(doc.body_at)
     record = pack(
       RECORD_WRITING, doc.state, doc.flags, doc.crashes, doc.priority, doc.attempts, doc.seq,
-      doc.pushed, doc.born, doc.since, doc.started, #key, key, #place, place, #label, label, doc.body
+      doc.pushed, doc.born, doc.since, doc.started, #key, key, #place, place, #label, label, body
     )
     records[doc.id] = record
   end
@@ -151,11 +154,11 @@ local function set_body(doc, label, body)
   elseif doc.flags % 2 == BODY then
     detach(doc, BODY)
   end
-  doc.body = body
+  doc.body, doc.body_at = body, 1
 end
 
 local function body_size(doc)
-  return doc.flags % 2 == BODY and unpack_from('>I4', doc.body) or #doc.body
+  return doc.flags % 2 == BODY and unpack_from('>I4', doc.body, doc.body_at) or #doc.body - doc.body_at + 1
 end
 
 -- An error of our own, in the form that consumers write.

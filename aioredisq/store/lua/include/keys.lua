@@ -6,7 +6,7 @@
 --#include ready
 --#include windows
 
-local KEY_LAYOUT = '>I4I4I4I4I4I4I4I4BI6bI7'
+local KEY_LAYOUT, KEY_WRITING = '>iiiiiiiiBI6bI7', '>iiiiiiiiBI6bI7c0'
 local UNUSED_KEY = pack(KEY_LAYOUT, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 9, 0)
 local PLACE_SIZE = 7
 local MAX_ADMISSIONS = 600 -- in one script; a timer picks up the rest
@@ -19,7 +19,9 @@ local function is_gated(key)
 end
 
 local function load_keys(names)
-  for _, name in ipairs(fetch(KEY_STATES, names, key_records)) do
+  local fetched = fetch(KEY_STATES, names, key_records)
+  for i = 1, #fetched do
+    local name = fetched[i]
     local record = key_records[name] or UNUSED_KEY
     local scheduled, waiting, done, failed, cancelled, admitted, lingering, holding, paused, closed_until, cap, frontier, rest =
       unpack_from(KEY_LAYOUT, record)
@@ -98,13 +100,14 @@ end
 local function admit(doc, key)
   local priority = key.admitted == 0 and doc.priority or math.min(doc.priority, key.cap)
   key.admitted, key.cap, key.frontier = key.admitted + 1, priority, unpack_from('>I7', doc.place)
-  if has(doc, PARKED) then
+  local parked = band(doc.flags, PARKED)
+  if parked == PARKED then
     enqueue_first(doc, priority)
   else
     doc.since = now
     enqueue(doc, priority)
   end
-  doc.flags = bor(doc.flags - band(doc.flags, PARKED), ADMITTED)
+  doc.flags = doc.flags - parked + ADMITTED
   save(doc)
 end
 
@@ -118,10 +121,11 @@ end
 
 local function leave_line(doc)
   local key = touch_key(doc.key)
-  if has(doc, ADMITTED) then
+  local flags = band(doc.flags, ADMITTED + PARKED) -- never both
+  if flags == ADMITTED then
     key.admitted = key.admitted - 1
   end
-  clear(doc, ADMITTED + PARKED)
+  doc.flags = doc.flags - flags
   write('ZREM', LINES, key.prefix .. doc.place .. doc.id)
 end
 
@@ -143,7 +147,8 @@ end
 
 local function next_in_line(key, slots)
   if key.frontier > 0 then
-    return members_under(LINES, key.prefix, slots, '[' .. key.prefix .. pack('>I7', key.frontier + 1))
+    local count = slots == 1 and '1' or slots -- Redis is slow to format a number
+    return members_under(LINES, key.prefix, count, pack('>c1c0I7', '[', key.prefix, key.frontier + 1))
   end
   return members_under(LINES, key.prefix, key.admitted + slots)
 end
@@ -156,7 +161,8 @@ local function advance_keys(salvage)
   while stirred_keys[1] do
     local keys, lines, ids = stirred_keys, {}, {}
     stirred_keys = {}
-    for i, key in ipairs(keys) do
+    for i = 1, #keys do
+      local key = keys[i]
       key.stirred = false
       if key.closed_until <= now then
         key.closed_until = 0
@@ -167,14 +173,15 @@ local function advance_keys(salvage)
       elseif slots > 0 then
         lines[i] = next_in_line(key, slots)
         admissions = admissions + #lines[i]
-        for _, member in ipairs(lines[i]) do
-          ids[#ids + 1] = member:sub(#key.prefix + PLACE_SIZE + 1)
+        for j = 1, #lines[i] do
+          ids[#ids + 1] = lines[i][j]:sub(#key.prefix + PLACE_SIZE + 1)
         end
       end
     end
     load(ids)
     local before = 0
-    for i, key in ipairs(keys) do
+    for i = 1, #keys do
+      local key = keys[i]
       local line = lines[i]
       if line then
         for j = 1, #line do
@@ -197,7 +204,8 @@ end
 
 local function save_keys()
   local unused = {}
-  for _, key in ipairs(touched_keys) do
+  for i = 1, #touched_keys do
+    local key = touched_keys[i]
     local is_idle = key[SCHEDULED] + key[WAITING] + key.holding == 0
     if is_idle then
       key.cap, key.frontier, key.window = 9, 0, slide(key.window)
@@ -209,7 +217,7 @@ local function save_keys()
     end
     tally.gated_keys = tally.gated_keys + (is_gated(key) and 1 or 0) - (key.was_gated and 1 or 0)
     local record = pack(
-      KEY_LAYOUT .. 'c0', key[1], key[2], key[3], key[4], key[5], key.admitted, key.lingering,
+      KEY_WRITING, key[1], key[2], key[3], key[4], key[5], key.admitted, key.lingering,
       key.holding, key.paused, key.closed_until, key.cap, key.frontier, key.window
     )
     if record == UNUSED_KEY then

@@ -141,7 +141,7 @@ local function new_document(id, key, pushed)
   local doc = {
     id = id, state = ABSENT, flags = 0, crashes = 0, priority = 0, attempts = 0, seq = next_seq(),
     pushed = pushed, born = pushed, since = pushed, started = 0, key = key, place = '', label = '',
-    body = '',
+    body = '', body_at = 1,
   }
   docs[id] = doc
   return doc
