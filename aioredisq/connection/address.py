@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import Hashable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from redis.asyncio import Connection, Redis, RedisCluster
-from redis.asyncio.connection import parse_url
+from redis.asyncio import Redis, RedisCluster
+from redis.asyncio.sentinel import SentinelConnectionPool
 
+from aioredisq.connection.cluster import ClusterTopology
+from aioredisq.connection.dialer import Dialer, Node
+from aioredisq.connection.sentinel import SentinelTopology
 from aioredisq.connection.topology import Topology
+from aioredisq.connection.urls import read_url
 
 Client: TypeAlias = Redis | RedisCluster
 
@@ -20,12 +24,17 @@ class Address:
     def __init__(self, url: str | None, client: Client | None) -> None:
         if url is not None and client is not None:
             raise ValueError("give url= or redis=, not both")
-        if client is not None and not isinstance(client, Redis | RedisCluster):
-            raise TypeError(f"redis= takes a redis.asyncio client, not {type(client).__name__}")
+        if not isinstance(url, str | None):
+            raise TypeError(f"url= takes a string, not {_type_name(url)}")
+        if not isinstance(client, Redis | RedisCluster | None):
+            raise TypeError(
+                "redis= takes a redis.asyncio Redis, RedisCluster or Sentinel.master_for(...), "
+                f"not {_type_name(client)}"
+            )
         self._url = url
         self._client = client
         if url is not None:
-            self.topology()  # refuses a bad URL now
+            read_url(url)  # refuses a bad URL now
 
     @property
     def identity(self) -> Hashable:
@@ -33,11 +42,62 @@ class Address:
         return self._resolved_url() if self._client is None else self._client
 
     def topology(self) -> Topology:
-        if isinstance(self._client, Redis):
-            pool = self._client.connection_pool
-            return Topology(pool.connection_class, pool.connection_kwargs)
-        settings = dict(parse_url(self._resolved_url()))
-        return Topology(settings.pop("connection_class", Connection), settings)  # type: ignore[arg-type]
+        if self._client is None:
+            return _from_url(self._resolved_url())
+        if isinstance(self._client, RedisCluster):
+            return _from_cluster_client(self._client)
+        if isinstance(pool := self._client.connection_pool, SentinelConnectionPool):
+            return _from_sentinel_pool(pool)
+        return Topology(_dialer_of(self._client), [_node_of(self._client)])
 
     def _resolved_url(self) -> str:
         return self._url or os.environ.get("REDIS_URL") or DEFAULT_URL
+
+
+def _from_url(text: str) -> Topology:
+    url = read_url(text)
+    dialer = Dialer(url.connection_class, url.settings)
+    if url.mode == "standalone":
+        return Topology(dialer, url.nodes)
+    if url.mode == "cluster":
+        return ClusterTopology(dialer, url.nodes)
+    login = {name: url.settings.get(f"sentinel_{name}") for name in ("username", "password")}
+    sentinel_dialer = Dialer(url.connection_class, url.settings | login | {"db": 0})
+    return SentinelTopology(dialer, url.nodes, sentinel_dialer, url.service)
+
+
+def _from_cluster_client(client: RedisCluster) -> Topology:
+    # Its own connect function would have replicas answer our reads, with stale data.
+    settings: dict[str, Any] = client.connection_kwargs | {"redis_connect_func": None}
+    nodes = [*client.startup_nodes, *client.nodes_manager.startup_nodes.values()]
+    seeds = list(dict.fromkeys((node.host, int(node.port)) for node in nodes))
+    dialer = Dialer(settings["connection_class"], settings)
+    return ClusterTopology(dialer, seeds, client.nodes_manager.address_remap)
+
+
+def _from_sentinel_pool(pool: SentinelConnectionPool) -> Topology:
+    sentinels, forced_host = pool.sentinel_manager.sentinels, pool.sentinel_manager._force_master_ip
+    if not sentinels:
+        raise ValueError("the Sentinel client has no sentinels")
+    return SentinelTopology(
+        Dialer(pool.connection_class, pool.connection_kwargs),
+        [_node_of(sentinel) for sentinel in sentinels],
+        _dialer_of(sentinels[0]),
+        pool.service_name,
+        lambda node: (forced_host or node[0], node[1]),
+    )
+
+
+def _dialer_of(client: Redis) -> Dialer:
+    return Dialer(client.connection_pool.connection_class, client.connection_pool.connection_kwargs)
+
+
+def _node_of(client: Redis) -> Node:
+    settings = client.connection_pool.connection_kwargs
+    if path := settings.get("path"):
+        return path, 0
+    return settings.get("host", "localhost"), int(settings.get("port", 6379))
+
+
+def _type_name(value: object) -> str:
+    return f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")

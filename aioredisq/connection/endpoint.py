@@ -8,11 +8,11 @@ from collections.abc import Hashable
 from typing import Any, Self
 
 from aioredisq.connection.address import Address
+from aioredisq.connection.dialer import Node
 from aioredisq.connection.faults import Setback
 from aioredisq.connection.handshake import Handshake
 from aioredisq.connection.link import Link
 from aioredisq.connection.pool import Pool
-from aioredisq.connection.topology import Node
 from aioredisq.tasks import Signal, spawn
 
 logger = logging.getLogger("aioredisq")
@@ -29,7 +29,7 @@ class Endpoint:
         self.is_closed = False
         self.parting: set[asyncio.Task[Any]] = set()  # these need Redis while they are cancelled
         self._identity = identity
-        self._handshake = Handshake(self.topology.mode)
+        self._handshake = Handshake(self.topology.primary_mode)
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
         self.commands = self.new_pool(4)
         self.heartbeats = self.new_pool(1)
@@ -94,7 +94,7 @@ class Endpoint:
             del _endpoints[self._identity]
 
     async def _open_link(self, node: Node) -> Link:
-        link = await Link.open(self.topology.connection_to(node))
+        link = await self.topology.dialer.open(node)
         try:
             await self._handshake.check(link)
         except BaseException as error:

@@ -63,6 +63,9 @@ def error_from_reply(reply: ErrorReply) -> Exception:
 
 
 def error_from_connecting(error: Exception) -> Exception:
+    if isinstance(error, redis.exceptions.ResponseError):
+        # Redis quotes the arguments of a command that it does not know, even those of AUTH.
+        error.args = (str(error).partition(", with args")[0],)
     if isinstance(error, redis.exceptions.AuthenticationError):
         return AccessDenied(f"Redis refused the username or password: {error}")
     if isinstance(error, redis.exceptions.NoPermissionError):

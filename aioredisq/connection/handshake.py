@@ -1,11 +1,12 @@
 """What we check of a server before we trust it with documents."""
 
 import logging
+import re
 from typing import Any
 
 from aioredisq.connection.faults import ErrorReply, error_from_reply
 from aioredisq.connection.link import Link, pack
-from aioredisq.errors import ConfigurationError
+from aioredisq.errors import AccessDenied, ConfigurationError
 
 logger = logging.getLogger("aioredisq")
 
@@ -25,6 +26,32 @@ def pairs_to_dict(reply: list[Any]) -> dict[Any, Any]:
     return dict(zip(reply[::2], reply[1::2], strict=True))
 
 
+def streaming_replicas(info: dict[str, str]) -> int:
+    """How many replicas follow a primary now, by its INFO. Each reports to it once a second."""
+    lags = (re.search(r"state=online,.*lag=(\d+)", value) for value in info.values())
+    return sum(int(lag[1]) <= 2 for lag in lags if lag)
+
+
+async def check_kind(link: Link, expected_mode: str) -> None:
+    """Refuse a server that is too old, or is not what the URL takes it for."""
+    (hello,) = await link.send(pack(("HELLO", 2)))
+    if isinstance(hello, ErrorReply):
+        if "unknown command" in hello.text:
+            raise ConfigurationError(f"the server is too old: {_NEEDED}")
+        if hello.code == "NOAUTH":
+            option = " (sentinel_password= in a URL)" if expected_mode == "sentinel" else ""
+            raise AccessDenied(f"Redis needs a password{option}, and none was given")
+        raise error_from_reply(hello)
+    server = pairs_to_dict(hello)
+    version, mode = server[b"version"].decode(), server[b"mode"].decode()
+    if int(version.partition(".")[0]) < 7:
+        raise ConfigurationError(f"the server is version {version}: {_NEEDED}")
+    if mode != expected_mode:
+        raise ConfigurationError(
+            f"the server runs in {mode} mode: connect with {_URL_FOR_MODE.get(mode, mode)}"
+        )
+
+
 class Handshake:
     """Checks each new link to one deployment, whose nodes run in `mode`."""
 
@@ -33,19 +60,8 @@ class Handshake:
         self._has_warned = False
 
     async def check(self, link: Link) -> None:
-        hello, memory = await link.send(pack(("HELLO", 2)) + pack(("INFO", "memory")), 2)
-        if isinstance(hello, ErrorReply):
-            if "unknown command" in hello.text:
-                raise ConfigurationError(f"the server is too old: {_NEEDED}")
-            raise error_from_reply(hello)
-        server = pairs_to_dict(hello)
-        version, mode = server[b"version"].decode(), server[b"mode"].decode()
-        if int(version.partition(".")[0]) < 7:
-            raise ConfigurationError(f"the server is version {version}: {_NEEDED}")
-        if mode != self._mode:
-            raise ConfigurationError(
-                f"the server runs in {mode} mode: connect with {_URL_FOR_MODE.get(mode, mode)}"
-            )
+        await check_kind(link, self._mode)
+        (memory,) = await link.send(pack(("INFO", "memory")))
         if not isinstance(memory, ErrorReply):
             info = parse_info(memory)
             policy = info.get("maxmemory_policy", "")

@@ -4,8 +4,9 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
+from aioredisq.connection.dialer import Node
+from aioredisq.connection.faults import Setback
 from aioredisq.connection.link import Link
-from aioredisq.connection.topology import Node
 from aioredisq.tasks import cancel_and_wait, spawn
 
 
@@ -32,7 +33,10 @@ class Pool:
         if node not in self._opening:
             opening = self._opening[node] = spawn(self._open(node), "connect")
             opening.add_done_callback(lambda task: self._opened(node, task))
-        return await asyncio.shield(self._opening[node])
+        await asyncio.wait([opening := self._opening[node]])
+        if opening.cancelled():
+            raise Setback("the connection was given up before it opened")
+        return opening.result()
 
     async def _open(self, node: Node) -> Link:
         link = await self._open_link(node)
@@ -45,6 +49,8 @@ class Pool:
             task.exception()  # its callers may all have left
 
     def drop(self, node: Node, reason: str) -> None:
+        if opening := self._opening.get(node):
+            opening.cancel()
         for link in self._links.pop(node, ()):
             link.lose(reason)
 

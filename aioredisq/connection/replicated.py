@@ -1,0 +1,177 @@
+"""What Sentinel and Cluster share: following the primary, and confirming writes to it."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import attrgetter
+
+from aioredisq.connection.dialer import Dialer, Node, describe
+from aioredisq.connection.faults import ErrorReply, Setback
+from aioredisq.connection.handshake import parse_info, streaming_replicas
+from aioredisq.connection.link import Link, pack
+from aioredisq.connection.topology import Topology, count_replicas
+from aioredisq.connection.witnesses import Report, Shard, Witnesses, is_majority
+from aioredisq.errors import QueueError
+from aioredisq.tasks import Signal, cancel_and_wait, spawn
+
+logger = logging.getLogger("aioredisq")
+
+_POLL_INTERVAL = 2.0
+_SHORTEST_GAP = 0.05  # between refreshes, however many calls are failing
+
+
+class Replicated(Topology, ABC):
+    """A deployment whose witnesses may replace a primary with one of its replicas."""
+
+    def __init__(self, dialer: Dialer, seeds: Sequence[Node], witness_dialer: Dialer) -> None:
+        super().__init__(dialer, seeds)
+        self._witnesses = Witnesses(witness_dialer, self.mode, self._interview)
+        self._reports: list[Report] = []
+        self._shards: dict[int, Shard] = {}  # by slot, for the slots in use
+        self._replica_counts: dict[Node, int] = {}
+        self._short_of_replicas: set[Node] = set()
+        self._reported_alone: set[Node] = set()
+        self._is_doubted = False
+        self._doubted = Signal()
+        self._refreshing: asyncio.Task[None] | None = None
+        self._follower: asyncio.Task[None] | None = None
+
+    @abstractmethod
+    async def _interview(self, link: Link) -> Report: ...
+
+    @abstractmethod
+    def _voters(self) -> list[Node]:
+        """All the witnesses that have a say in a failover."""
+
+    @abstractmethod
+    async def _look_around(self) -> list[Report]:
+        """Reports from enough witnesses to learn of a change."""
+
+    def known_primary(self, slot: int) -> Node | None:
+        shard = self._shards.get(slot)
+        return shard.primary if shard else None
+
+    async def find_primary(self, slot: int) -> Node:
+        if not self._update(slot, self._reports):
+            await self._refresh()
+            if not self._update(slot, self._reports):
+                raise Setback(f"no node serves slot {slot}")
+        if self._follower is None:
+            self._follower = spawn(self._follow(), "topology")
+        return self._shards[slot].primary
+
+    async def primaries(self) -> dict[Node, int]:
+        await self._refresh()
+        slots = {shard.slots[0] for report in self._reports for shard in report.shards}
+        return {await self.find_primary(slot): slot for slot in sorted(slots)}
+
+    def doubt(self, slot: int) -> None:
+        self._is_doubted = True
+        self._doubted.send()
+
+    def needs_confirming(self, slot: int, min_replicas: int | None) -> bool:
+        return self._shards[slot].can_fail_over if min_replicas is None else min_replicas > 0
+
+    async def confirm(self, link: Link, slot: int, min_replicas: int | None) -> None:
+        """By default, wait for every healthy replica, since any of them may be the one promoted.
+        Fewer will do only if the witnesses, asked after the write, have no failover under way."""
+        if min_replicas is not None:
+            return await super().confirm(link, slot, min_replicas)
+        node = link.node
+        wanted = expected = self._replica_counts.get(node, 0)
+        if not expected or node in self._short_of_replicas:
+            # Waiting for a replica that is not there would stall every batch.
+            wanted = await _count_streaming(link, otherwise=min(expected, 1))
+        count = await count_replicas(link, wanted) if wanted else 0
+        if count >= max(expected, 1):
+            self._short_of_replicas.discard(node)
+            self._reported_alone.discard(node)
+            return None
+        self._short_of_replicas.add(node)
+        await self._check_unchallenged(node, slot)
+        if not count:
+            self._accept_alone(node)
+        return None
+
+    async def close(self) -> None:
+        await cancel_and_wait(*filter(None, (self._follower, self._refreshing)))
+        await self._witnesses.close()
+
+    async def _check_unchallenged(self, node: Node, slot: int) -> None:
+        """One dissenter is enough: at first, only its leader knows of a forced failover."""
+        reports = await self._witnesses.survey(self._voters(), is_majority)
+        self._update(slot, reports)
+        if not is_majority(reports):
+            raise Setback(f"a replica lacks the write, and most {self.mode} nodes do not answer")
+        if not _is_unchallenged(node, [report.shard_of(slot) for report in reports]):
+            raise Setback("a replica lacks the write, and a failover may be under way")
+
+    def _accept_alone(self, node: Node) -> None:
+        if self._replica_counts.get(node):
+            raise Setback("the write has not reached a replica")
+        if node not in self._reported_alone:
+            self._reported_alone.add(node)
+            logger.warning(
+                "The primary at %s has no replica: writes would not survive its loss",
+                describe(node),
+            )
+
+    def _update(self, slot: int, reports: Sequence[Report]) -> bool:
+        """Take in what the reports say of a slot. Returns whether they say anything."""
+        views = [report.shard_of(slot) for report in reports]
+        latest = max(filter(None, views), key=attrgetter("epoch"), default=None)
+        if latest is None:
+            return False
+        known = self._shards.get(slot)
+        if known and latest.epoch < known.epoch and not self._may_turn_back(reports):
+            return True
+        self._shards[slot], primary = latest, latest.primary
+        count = max(view.healthy_replicas for view in views if view and view.primary == primary)
+        # A replica that is being promoted looks unhealthy, and must still be waited for.
+        if count > self._replica_counts.get(primary, 0) or _is_unchallenged(primary, views):
+            self._replica_counts[primary] = count
+        if known and known.primary != primary:
+            logger.info("Moving from %s to %s", describe(known.primary), describe(primary))
+            self.on_demoted(known.primary)
+        return True
+
+    def _may_turn_back(self, reports: Sequence[Report]) -> bool:
+        """An earlier epoch is old news from a lone witness, but from several it means that the
+        deployment has been set up afresh."""
+        return len(reports) > 1 or is_majority(reports)
+
+    async def _follow(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            if not self._is_doubted:
+                await self._doubted.wait_until(loop.time() + _POLL_INTERVAL)
+            self._is_doubted = False
+            with suppress(Setback, QueueError):  # the primary that we know may still be serving
+                await self._refresh()
+            await asyncio.sleep(_SHORTEST_GAP)
+
+    async def _refresh(self) -> None:
+        if self._refreshing is None or self._refreshing.done():
+            self._refreshing = spawn(self._take_reports(), "topology")
+            self._refreshing.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.wait([refreshing := self._refreshing])
+        if refreshing.cancelled():
+            raise Setback("the connection was closed")
+        refreshing.result()
+
+    async def _take_reports(self) -> None:
+        self._reports = await self._look_around()
+        for slot in self._shards:
+            self._update(slot, self._reports)
+
+
+def _is_unchallenged(primary: Node, views: Sequence[Shard | None]) -> bool:
+    return all(view and view.primary == primary and view.is_steady for view in views)
+
+
+async def _count_streaming(link: Link, otherwise: int) -> int:
+    """A primary knows of a new replica seconds before the witnesses do."""
+    (info,) = await link.send(pack(("INFO", "replication")))
+    return otherwise if isinstance(info, ErrorReply) else streaming_replicas(parse_info(info))

@@ -1,0 +1,131 @@
+"""Asking those who decide a failover, sentinels or Cluster nodes, how they see things."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from aioredisq.connection.dialer import Dialer, Node, describe
+from aioredisq.connection.faults import ErrorReply, Setback, error_from_reply
+from aioredisq.connection.handshake import check_kind
+from aioredisq.connection.link import Link, pack
+from aioredisq.connection.pool import Pool
+from aioredisq.errors import QueueError
+from aioredisq.tasks import cancel_and_wait, spawn
+
+_STRAGGLER_WAIT = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """A primary and a range of its slots, as one witness sees them."""
+
+    slots: range
+    primary: Node
+    epoch: int  # of two claims to a slot, the one with the higher epoch is the later
+    is_steady: bool  # the primary is neither down nor being replaced
+    healthy_replicas: int
+    can_fail_over: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    witness_id: bytes  # one witness may answer at several addresses
+    electorate: int  # how many witnesses have a vote
+    shards: Sequence[Shard]
+
+    def shard_of(self, slot: int) -> Shard | None:
+        return next((shard for shard in self.shards if slot in shard.slots), None)
+
+
+def is_majority(reports: Sequence[Report]) -> bool:
+    voters = {report.witness_id for report in reports}
+    return 2 * len(voters) > max((report.electorate for report in reports), default=0)
+
+
+async def query(link: Link, *commands: tuple[Any, ...]) -> list[Any]:
+    replies = await link.send(b"".join(map(pack, commands)), len(commands))
+    for reply in replies:
+        if isinstance(reply, ErrorReply):
+            raise error_from_reply(reply)
+    return replies
+
+
+class Witnesses:
+    """Holds a link to each witness. `interview` asks one of them for its report."""
+
+    def __init__(self, dialer: Dialer, mode: str, interview: Callable[[Link], Awaitable[Report]]):
+        self.silent: set[Node] = set()  # these missed their last question, so nobody waits for them
+        self._dialer = dialer
+        self._mode = mode
+        self._interview = interview
+        self._pool = Pool(1, self.open_link)
+        self._questions: dict[asyncio.Task[Report], Node] = {}
+
+    async def survey(
+        self, nodes: Iterable[Node], is_enough: Callable[[Sequence[Report]], bool] = bool
+    ) -> list[Report]:
+        """Ask all at once. With enough reports in, the rest get only a moment more.
+
+        Raises if there is no report at all.
+        """
+        overdue = self.silent.intersection(self._questions.values())
+        asked = {self._ask(node): node for node in dict.fromkeys(nodes) if node not in overdue}
+        while (pending := _unfinished(asked)) and not is_enough(_reports(asked)):
+            await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+        if expected := [question for question in pending if asked[question] not in self.silent]:
+            await asyncio.wait(expected, timeout=_STRAGGLER_WAIT)
+            self.silent.update(asked[question] for question in _unfinished(expected))
+        if reports := _reports(asked):
+            return reports
+        raise self._reason_for_silence(asked)
+
+    async def open_link(self, node: Node) -> Link:
+        link = await self._dialer.open(node)
+        try:
+            await check_kind(link, self._mode)
+        except BaseException:
+            link.close()
+            raise
+        return link
+
+    async def close(self) -> None:
+        await cancel_and_wait(*self._questions)
+        await self._pool.close()
+
+    def _ask(self, node: Node) -> "asyncio.Task[Report]":
+        question = spawn(self._report_of(node), "survey")
+        question.add_done_callback(partial(self._note_answer, node))
+        self._questions[question] = node
+        return question
+
+    async def _report_of(self, node: Node) -> Report:
+        return await self._interview(await self._pool.link(node))
+
+    def _note_answer(self, node: Node, question: "asyncio.Task[Report]") -> None:
+        del self._questions[question]
+        if question.cancelled() or question.exception():
+            self.silent.add(node)
+        else:
+            self.silent.discard(node)
+
+    def _reason_for_silence(self, asked: dict["asyncio.Task[Report]", Node]) -> BaseException:
+        reason = ""
+        for question, node in asked.items():
+            error = None if question.cancelled() else question.exception()
+            if isinstance(error, QueueError):
+                return type(error)(f"{self._mode} node {describe(node)}: {error}")
+            if isinstance(error, Setback):
+                reason = f": {error}"
+            elif error:
+                return error
+        return Setback(f"no {self._mode} node answers{reason}")
+
+
+def _unfinished(questions: Iterable["asyncio.Task[Report]"]) -> list["asyncio.Task[Report]"]:
+    return [question for question in questions if not question.done()]
+
+
+def _reports(questions: Iterable["asyncio.Task[Report]"]) -> list[Report]:
+    return [it.result() for it in questions if it.done() and not (it.cancelled() or it.exception())]
