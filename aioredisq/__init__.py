@@ -1,6 +1,7 @@
 """A reliable, asyncio-native queue on Redis."""
 
 from aioredisq.consuming.delivery import Delivery, current_delivery
+from aioredisq.diagnosis import Finding, check_server
 from aioredisq.discovery import list_queues
 from aioredisq.documents import ConsumerInfo, Counts, Failure, Health, Schedule, State, Status
 from aioredisq.errors import (
@@ -39,6 +40,7 @@ __all__ = [
     "DuplicateDocument",
     "Fail",
     "Failure",
+    "Finding",
     "Health",
     "InvalidDocument",
     "Listing",
@@ -56,6 +58,7 @@ __all__ = [
     "State",
     "Status",
     "UnknownDocument",
+    "check_server",
     "current_delivery",
     "list_queues",
 ]

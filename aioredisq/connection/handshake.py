@@ -18,12 +18,25 @@ _URL_FOR_MODE = {
 }
 
 
-def parse_info(text: bytes) -> dict[str, str]:
-    return dict(line.split(":", 1) for line in text.decode().splitlines() if ":" in line)
-
-
 def pairs_to_dict(reply: list[Any]) -> dict[Any, Any]:
     return dict(zip(reply[::2], reply[1::2], strict=True))
+
+
+async def read_info(link: Link, section: str) -> dict[str, str] | None:
+    """None if INFO is denied or disabled."""
+    (reply,) = await link.send(pack(("INFO", section)))
+    if isinstance(reply, ErrorReply):
+        if reply.code in ("NOPERM", "ERR"):
+            return None
+        raise error_from_reply(reply)
+    lines = reply.decode(errors="replace").splitlines()
+    return dict(line.split(":", 1) for line in lines if ":" in line)
+
+
+def unsafe_eviction_policy(info: dict[str, str]) -> str | None:
+    """The server's policy, if that may evict keys with no TTL."""
+    policy = info.get("maxmemory_policy", "")
+    return policy if info.get("maxmemory", "0") != "0" and policy.startswith("allkeys") else None
 
 
 def streaming_replicas(info: dict[str, str]) -> int:
@@ -61,14 +74,8 @@ class Handshake:
 
     async def check(self, link: Link) -> None:
         await check_kind(link, self._mode)
-        (memory,) = await link.send(pack(("INFO", "memory")))
-        if not isinstance(memory, ErrorReply):
-            info = parse_info(memory)
-            policy = info.get("maxmemory_policy", "")
-            if info.get("maxmemory", "0") != "0" and policy.startswith("allkeys"):
-                link.eviction_policy = policy
-        elif memory.code not in ("NOPERM", "ERR"):
-            raise error_from_reply(memory)
+        if (info := await read_info(link, "memory")) is not None:
+            link.eviction_policy = unsafe_eviction_policy(info)
         elif not self._has_warned:
             self._has_warned = True
             logger.warning("INFO is denied, so Redis's eviction policy cannot be checked")

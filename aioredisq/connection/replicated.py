@@ -8,9 +8,9 @@ from contextlib import suppress
 from operator import attrgetter
 
 from aioredisq.connection.dialer import Dialer, Node, describe
-from aioredisq.connection.faults import ErrorReply, Setback
-from aioredisq.connection.handshake import parse_info, streaming_replicas
-from aioredisq.connection.link import Link, pack
+from aioredisq.connection.faults import Setback
+from aioredisq.connection.handshake import read_info, streaming_replicas
+from aioredisq.connection.link import Link
 from aioredisq.connection.topology import Topology, count_replicas
 from aioredisq.connection.witnesses import Report, Shard, Witnesses, is_majority
 from aioredisq.errors import QueueError
@@ -62,10 +62,10 @@ class Replicated(Topology, ABC):
             self._follower = spawn(self._follow(), "topology")
         return self._shards[slot].primary
 
-    async def primaries(self) -> dict[Node, int]:
+    async def primaries(self) -> list[Node]:
         await self._refresh()
         slots = {shard.slots[0] for report in self._reports for shard in report.shards}
-        return {await self.find_primary(slot): slot for slot in sorted(slots)}
+        return sorted({await self.find_primary(slot) for slot in slots})
 
     def doubt(self, slot: int) -> None:
         self._is_doubted = True
@@ -173,5 +173,5 @@ def _is_unchallenged(primary: Node, views: Sequence[Shard | None]) -> bool:
 
 async def _count_streaming(link: Link, otherwise: int) -> int:
     """A primary knows of a new replica seconds before the witnesses do."""
-    (info,) = await link.send(pack(("INFO", "replication")))
-    return otherwise if isinstance(info, ErrorReply) else streaming_replicas(parse_info(info))
+    info = await read_info(link, "replication")
+    return otherwise if info is None else streaming_replicas(info)

@@ -39,9 +39,8 @@ class Topology:
     async def find_primary(self, slot: int) -> Node:
         return self._seeds[0]
 
-    async def primaries(self) -> dict[Node, int]:
-        """Every primary, with one of the slots that it serves."""
-        return {await self.find_primary(0): 0}
+    async def primaries(self) -> list[Node]:
+        return [self._seeds[0]]
 
     def doubt(self, slot: int) -> None:
         """A call to this slot's primary failed, so what we know may be out of date."""
