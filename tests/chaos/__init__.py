@@ -1,0 +1,1 @@
+"""The ledger: producer and consumer processes under faults, audited from their own records."""

@@ -1,0 +1,109 @@
+"""The deployments, and what can go wrong on each. A fault returns once it has been put right."""
+
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tests.chaos.workers import QUEUE
+from tests.support import Cluster, Proxy, SentinelGroup, Server
+
+
+@dataclass
+class Stage:
+    url: str  # for the audit
+    crew_urls: list[str]
+    primary: object  # returns the server that holds the queue now
+    faults: list  # each takes a `random.Random`
+
+
+@contextmanager
+def single(lease):
+    """Half of the crew reaches the server through each proxy, so one half can be cut off."""
+    with (
+        Server(appendonly=True, appendfsync="always") as server,
+        Proxy(server) as left,
+        Proxy(server) as right,
+    ):
+
+        def server_crash(dice):
+            server.kill()
+            time.sleep(dice.choice([0, 0.2, 1.5]) * lease)
+            server.start()
+
+        def cut_links(dice):
+            proxy = dice.choice([left, right])
+            for _ in range(dice.randint(1, 4)):
+                proxy.cut()
+                time.sleep(dice.uniform(0, 0.1))
+
+        def silent_links(dice):
+            proxy = dice.choice([left, right])
+            proxy.silence(new_connections=dice.random() < 0.7)
+            time.sleep(dice.uniform(0.3, 2.2) * lease)
+            proxy.heal()
+
+        def lost_replies(dice):
+            proxy = dice.choice([left, right])
+            for _ in range(10):
+                proxy.drop_reply(dice.choice([b"EVALSHA", b"BLMOVE", b"serial"])).wait(0.1)
+
+        def script_flush(dice):
+            server.call("SCRIPT", "FLUSH")
+
+        faults = [server_crash, cut_links, silent_links, lost_replies, script_flush]
+        yield Stage(server.url, [left.url, right.url], lambda: server, faults)
+
+
+@contextmanager
+def sentinel(lease):
+    with SentinelGroup() as group:
+
+        def failover(dice):
+            group.failover()
+            group.settle()
+
+        def primary_crash(dice):
+            group.revive(group.kill_primary())
+
+        yield Stage(group.url, [group.url], lambda: group.primary, [failover, primary_crash])
+
+
+@contextmanager
+def cluster(lease):
+    with Cluster() as nodes:
+
+        def slot_migration(dice):
+            source = nodes.primary(QUEUE)
+            target = dice.choice([node for node in nodes.primaries if node is not source])
+            nodes.migrate(QUEUE, to=target, pause=dice.uniform(0, 0.1))
+
+        def failover(dice):
+            nodes.failover(QUEUE)
+
+        def primary_crash(dice):
+            nodes.revive(nodes.kill_primary(QUEUE))
+
+        faults = [slot_migration, failover, primary_crash]
+        yield Stage(nodes.url, [nodes.url], lambda: nodes.primary(QUEUE), faults)
+
+
+STAGES = {stage.__name__: stage for stage in (single, sentinel, cluster)}
+
+
+def consumer_faults(crew):
+    def anyone(dice):
+        return dice.randrange(len(crew.consumers))
+
+    def consumer_kill(dice):
+        crew.kill_consumer(anyone(dice))
+
+    def consumer_stop(dice):
+        crew.stop_consumer(anyone(dice))
+
+    def short_freeze(dice):
+        crew.freeze_consumer(anyone(dice), dice.uniform(0.05, 0.2) * crew.lease)
+
+    def long_freeze(dice):
+        crew.freeze_consumer(anyone(dice), dice.uniform(1.1, 1.5) * crew.lease)
+
+    return [consumer_kill, consumer_kill, consumer_stop, short_freeze, long_freeze]

@@ -1,0 +1,99 @@
+"""One run: load and faults, then a drain, then the books."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from aioredisq import RedisUnavailable
+from tests.chaos.audit import Outcome
+from tests.chaos.crew import Crew
+from tests.chaos.stages import STAGES, consumer_faults
+from tests.chaos.workers import Post
+
+_LEASE = 3  # short, so that many faults outlast it
+_DEFAULT_LEASE = 30
+_LONGEST_STALL = 25
+_FINAL_STATES = ("done", "failed", "cancelled")
+
+
+def run_trial(topology, folder, *, seed, seconds, documents, harm=("consumers", "redis")):
+    """Push at least `documents` over at least `seconds`, and return the `Ledger`.
+
+    Each kind of fault strikes at least once. The seed fixes the documents and the faults' order,
+    targets and lengths, though not how they interleave with the traffic.
+    """
+    lease = _LEASE if harm else _DEFAULT_LEASE
+    with STAGES[topology](lease) as stage, Crew(stage.crew_urls, lease, folder) as crew:
+        crew.start(seed, documents / seconds, documents)
+        until = time.monotonic() + seconds
+        decks = {"consumers": consumer_faults(crew), "redis": stage.faults}
+        with ThreadPoolExecutor() as threads:
+            dealers = [
+                threads.submit(_deal, decks[target], random.Random(f"{seed} {target}"), until)
+                for target in harm
+            ]
+        faults = Counter(name for dealer in dealers for name in dealer.result())
+        time.sleep(max(until - time.monotonic(), 0))
+        ledger = asyncio.run(_close_books(Post(stage.url, lease, folder).queue(), crew))
+        ledger.faults = faults
+        ledger.keys_left = set(stage.primary().call("KEYS", "*"))
+        return ledger
+
+
+def _deal(faults, dice, until):
+    """Strike with each fault in a random order, over and over. Returns their names."""
+    dealt = []
+    while True:
+        for fault in dice.sample(faults, len(faults)):
+            if len(dealt) >= len(faults) and time.monotonic() > until:
+                return dealt
+            time.sleep(dice.uniform(0.1, 0.7))
+            fault(dice)
+            dealt.append(fault.__name__.replace("_", " "))
+
+
+async def _close_books(queue, crew):
+    async def is_drained(counts):
+        living = {member.process.pid for member in crew.consumers}
+        return (
+            crew.is_gone(crew.producers)
+            and not counts.scheduled + counts.waiting + counts.processing
+            and {consumer.pid for consumer in await queue.consumers()} <= living
+        )
+
+    async def has_everyone_left(counts):
+        return crew.is_gone()
+
+    async with queue:
+        crew.dismiss(crew.producers)
+        stalls = [await _wait(queue, is_drained)]
+        crew.dismiss(crew.consumers)
+        stalls += [await _wait(queue, has_everyone_left)]
+
+        ledger = crew.ledger()
+        ledger.complaints += filter(None, stalls)
+        ledger.total_done = (await queue.counts()).total_done
+        for state in _FINAL_STATES:
+            ledger.outcomes += [
+                Outcome(status.id, state, status.result, status.error and status.error.type)
+                async for status in queue.list(state)
+            ]
+            await queue.purge(state)
+        return ledger
+
+
+async def _wait(queue, condition):
+    """Wait for as long as documents keep finishing. Returns what is stuck, if anything."""
+    counts, done, moved_at = None, 0, time.monotonic()
+    while time.monotonic() < moved_at + _LONGEST_STALL:
+        with suppress(RedisUnavailable):
+            counts = await queue.counts()
+            if await condition(counts):
+                return None
+            if counts.total_done > done:
+                done, moved_at = counts.total_done, time.monotonic()
+        await asyncio.sleep(0.1)
+    return f"{condition.__name__} stayed false, with {counts}"
