@@ -9,7 +9,7 @@ from aioredisq.durations import Duration, to_limit
 from aioredisq.errors import DocumentCancelled, DocumentFailed, QueueError
 from aioredisq.names import check_name
 from aioredisq.session import Session
-from aioredisq.store.messages import PushOptions, encode
+from aioredisq.store.messages import PushOptions
 from aioredisq.store.records import Snapshot
 from aioredisq.tasks import finish
 from aioredisq.waiting import EVERY_CHANGE, OUTCOME, Watch
@@ -50,7 +50,7 @@ async def push_and_wait(
         options.watcher = session.waiters.token
         watch.missed_news |= options.expires is not None
         try:
-            reply = await session.producer.push((id, key, encode(options), body), timeout)
+            reply = await session.producer.push_traced(id, key, options, body, timeout)
             is_ours = reply is not None
             watch.pushed((reply and int.from_bytes(reply[-7:]) + 1) or None)
             while not (snapshot := await watch.next(deadline)).state.is_final:

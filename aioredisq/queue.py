@@ -47,6 +47,7 @@ from aioredisq.store.keys import check_prefix
 from aioredisq.store.messages import encode
 from aioredisq.store.store import Store
 from aioredisq.tasks import finish
+from aioredisq.telemetry import switches
 
 _ROOM_TIMEOUT = 30.0
 _GRACE = 25.0
@@ -175,20 +176,15 @@ class Queue(Generic[T, R]):
             RedisUnavailable: It did not land.
             PushUncertain: It may have landed.
         """
-        if id is None and not keywords:
-            id, options = new_token(), self._plain_options
+        producer, body = self._session().producer, self._documents.encode(doc)
+        key = "" if key is None else check_name("key", key)
+        patience = _ROOM_TIMEOUT if timeout is _ROOM_TIMEOUT else to_limit("timeout", timeout)
+        if id is None and not keywords and not switches.is_tracing:
+            await producer.push((id := new_token(), key, self._plain_options, body), patience)
         else:
-            options = encode(push_options(self._documents.label, id is not None, **keywords))
+            options = push_options(self._documents.label, id is not None, **keywords)
             id = new_token() if id is None else check_name("id", id)
-        if timeout is not _ROOM_TIMEOUT:
-            timeout = to_limit("timeout", timeout)
-        args = (
-            id,
-            "" if key is None else check_name("key", key),
-            options,
-            self._documents.encode(doc),
-        )
-        await self._session().producer.push(args, timeout)
+            await producer.push_traced(id, key, options, body, patience)
         return id
 
     async def push_many(

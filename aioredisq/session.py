@@ -16,6 +16,7 @@ from aioredisq.producing.producer import Producer
 from aioredisq.store.messages import verdict
 from aioredisq.store.store import Store
 from aioredisq.tasks import call_soon_if_open
+from aioredisq.telemetry import switches
 from aioredisq.waiting import Waiters
 
 _HEALTH_TIMEOUT = 2.0
@@ -26,6 +27,7 @@ class Session:
     def __init__(
         self, store: Store, options: Options, documents: Codec[Any], results: Codec[Any]
     ) -> None:
+        switches.refresh(now=True)
         self.store = store
         self.producer = Producer(store)
         self.operator = Operator(store)

@@ -2,6 +2,7 @@
 read, and read again after a reconnect and every few seconds."""
 
 import asyncio
+import time
 from contextlib import suppress
 from itertools import islice
 from types import TracebackType
@@ -19,6 +20,7 @@ from aioredisq.store.messages import MAX_BATCH
 from aioredisq.store.records import Snapshot, read_notice
 from aioredisq.store.store import Store
 from aioredisq.tasks import Signal, cancel_and_wait, spawn
+from aioredisq.telemetry import metrics, switches
 
 Interest = Literal["o", "c"]
 OUTCOME: Interest = "o"
@@ -34,8 +36,18 @@ class Watch:
     """One caller's view of one id. Use it in `with`."""
 
     __slots__ = (
-        "_changed", "_error", "_floor", "_is_fresh", "_latest", "_waiters", "allow_unknown", "id",
-        "interest", "is_pushing", "missed_news",
+        "_changed",
+        "_error",
+        "_floor",
+        "_is_fresh",
+        "_latest",
+        "_started",
+        "_waiters",
+        "allow_unknown",
+        "id",
+        "interest",
+        "is_pushing",
+        "missed_news",
     )  # fmt: skip
 
     def __init__(
@@ -55,6 +67,7 @@ class Watch:
 
     def __enter__(self) -> Self:
         self._waiters.add(self)
+        self._started = time.monotonic()
         return self
 
     def __exit__(
@@ -63,6 +76,10 @@ class Watch:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if switches.is_metering:
+            metrics.record(
+                metrics.WAITER_TIME, self._waiters.queue, time.monotonic() - self._started
+            )
         self._waiters.remove(self, is_registered=not (self._latest and self._latest.state.is_final))
 
     async def next(self, deadline: float | None) -> Snapshot:
@@ -126,6 +143,7 @@ class Waiters:
     """All of one queue's watches on one event loop. Its task runs only while there are some."""
 
     def __init__(self, store: Store) -> None:
+        self.queue = store.name
         self.token = new_token()
         self.is_subscribed = False
         self.task: asyncio.Task[None] | None = None

@@ -10,6 +10,7 @@ from aioredisq.consuming.consumer import Consumer
 from aioredisq.consuming.delivery import Delivery
 from aioredisq.consuming.pool import Pool
 from aioredisq.errors import QueueError
+from aioredisq.telemetry import traces
 
 
 class BatchPool(Pool):
@@ -82,6 +83,8 @@ class BatchPool(Pool):
         if not batch:
             return
         deliveries = [Delivery(claim) for claim in batch]
+        spans = [span for it in batch if it.observation and (span := it.observation.span)]
+        batch_span = traces.start_batch(self._holdings.queue, spans) if spans else None
         try:
             outcomes = _outcomes(await self._call(deliveries, deliveries), len(batch))
         except BaseException as error:
@@ -92,6 +95,8 @@ class BatchPool(Pool):
                     claim.raised(outcome)
                 else:
                     claim.ack(outcome)
+        if batch_span:
+            traces.end(batch_span)
         cost = (self._loop.time() - started) / len(batch)
         for claim in batch:
             claim.holder = claim.interrupt = None

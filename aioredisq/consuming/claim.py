@@ -5,10 +5,12 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from aioredisq.consuming.observation import Observation
 from aioredisq.documents import Failure
 from aioredisq.errors import Fail, InvalidDocument, Retry
 from aioredisq.store.messages import Verb, encode_failure, verdict
-from aioredisq.store.records import read_claim
+from aioredisq.store.records import claimed_at, read_claim, ready_at
+from aioredisq.telemetry import metrics
 
 if TYPE_CHECKING:
     from aioredisq.consuming.holdings import Holdings
@@ -28,7 +30,7 @@ class Claim:
     __slots__ = (
         "attached", "attempts", "body_at", "confirmation", "crashes", "deadline", "doc",
         "holder", "holdings", "id", "interrupt", "is_in_loop", "is_in_thread", "is_over",
-        "is_taken", "key", "label_at", "record", "stamp",
+        "is_taken", "key", "label_at", "observation", "record", "stamp",
     )  # fmt: skip
 
     doc: Any
@@ -45,14 +47,22 @@ class Claim:
         self.crashes, self.attempts, self.key, self.label_at, self.body_at = read_claim(record)
         self.is_over = self.is_taken = self.is_in_loop = self.is_in_thread = False
         self.holder: asyncio.Task[Any] | None = None  # the task that it was handed to
+        self.observation: Observation | None = None
         self.interrupt: Callable[[], object] | None = None
         self.confirmation: Confirmation | None = None  # for the next settlement
+
+    def observe(self) -> None:
+        carrier = self.record[self.label_at + 1 : self.body_at]
+        waited = (claimed_at(self.stamp) - ready_at(self.record)) / 1000
+        queue, attempt = self.holdings.queue, self.attempts + 1
+        self.observation = Observation(queue, self.id, self.key, attempt, carrier, waited)
 
     def ack(self, result: Any) -> InvalidDocument | None:
         """A result that cannot be stored fails the document, and the error is returned."""
         try:
             payload = b"" if result is None else self.holdings.results.encode(result)
         except InvalidDocument as error:
+            metrics.add(metrics.CODEC_ERRORS, self.holdings.queue)
             self.fail(error)
             return error
         self.end(DONE, payload)
@@ -115,6 +125,8 @@ class Claim:
         holdings = self.holdings
         holdings.outbox.add((ending, self.id, self.stamp, payload), self.confirmation)
         holdings.forget(self)
+        if self.observation:
+            self.observation.end()
 
     def log(self, level: int, what: str, error: BaseException | None = None) -> None:
         log_document(
@@ -123,6 +135,8 @@ class Claim:
 
     def _end_badly(self, level: int, what: str, error: BaseException) -> None:
         if not self.is_over and not self.is_taken:
+            if self.observation:
+                self.observation.note_error(error)
             is_deliberate = isinstance(error, Retry | Fail) or not error.__traceback__
             self.log(level, f"{what}: {error!r:.500}", None if is_deliberate else error)
 

@@ -20,6 +20,7 @@ from aioredisq.recurring import Ticker
 from aioredisq.store.records import STAMP_SIZE
 from aioredisq.store.store import Beat, Store
 from aioredisq.tasks import Signal, cancel_and_wait, spawn
+from aioredisq.telemetry import metrics, switches
 
 logger = logging.getLogger("aioredisq")
 
@@ -48,7 +49,7 @@ class Consumer:
         self._changed = Signal()
         self._has_joined = False
         self._idle_life = _IDLE_LIFE
-        self._busy_at = self._audited_at = self._loop.time()
+        self._busy_at = self._audited_at = self._count_at = self._loop.time()
         self._failing: set[str] = set()
         self._grace_timers: list[asyncio.TimerHandle] = []
         self._loops = {
@@ -217,6 +218,10 @@ class Consumer:
             self._add_chore(self._make_room)
         if beat.has_tick_due:
             self._add_chore(self._fire_ticks)
+        switches.refresh()
+        if switches.is_metering and now >= self._count_at:
+            self._count_at = now + metrics.COUNTS_INTERVAL
+            self._add_chore(self._count)
         self._has_joined = True
         if self.takers or self.holdings or self.lanes.has_unsent:
             self._busy_at = now
@@ -246,6 +251,9 @@ class Consumer:
     async def _audit(self) -> None:
         self._audited_at = self._loop.time()
         await audit(self.name, self._store, self.holdings, self.lanes.unanswered)
+
+    async def _count(self) -> None:
+        await self._store.counts("")  # which feeds the gauges
 
     async def _make_room(self) -> None:
         if await self._store.make_room():

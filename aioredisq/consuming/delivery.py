@@ -107,6 +107,8 @@ class Delivery(Generic[T, R]):
         return self._send(lambda: self._claim.report_progress(payload))
 
     async def __aenter__(self) -> Self:
+        if self._claim.observation:
+            self._claim.observation.enter()
         return self
 
     async def __aexit__(
@@ -118,6 +120,8 @@ class Delivery(Generic[T, R]):
         """Acknowledges, unless the block raised or settled. An exception fails the attempt and
         goes on, except for `Retry` and `Fail`. Cancellation releases the document."""
         claim = self._claim
+        if claim.observation:
+            claim.observation.exit()
         if claim.is_over:
             return False
         if error is None:

@@ -1,9 +1,12 @@
-"""Logs what a script did on the side."""
+"""Logs and counts what scripts report back."""
 
 import logging
+from collections import Counter
 from typing import Any
 
 from aioredisq.consuming.claim import log_document
+from aioredisq.store.messages import verb_of
+from aioredisq.telemetry import metrics
 
 _EVENTS = {
     b"reaped": (logging.WARNING, "was taken back from a consumer that died or froze"),
@@ -15,5 +18,29 @@ _EVENTS = {
 
 def log_events(queue: str, events: list[list[Any]]) -> None:
     for event, id, key, attempts in events:
+        if event in (b"reaped", b"poisoned"):
+            metrics.add(metrics.REAPED, queue)
         level, what = _EVENTS[event]
         log_document(level, queue, id.decode(), key.decode() or None, attempts, what)
+
+
+_OUTCOMES = {
+    "done": "done",
+    "retry": "retried",
+    "fail": "failed",
+    "discard": "discarded",
+    "release": "released",
+    "throttle": "released",
+}
+_ALSO_COUNTED = {"retried": metrics.RETRIES, "discarded": metrics.DISCARDED}
+
+
+def count_outcomes(queue: str, verdicts: list[bytes], applied: bytes) -> None:
+    for (verdict, is_applied), count in Counter(zip(verdicts, applied, strict=False)).items():
+        if outcome := _OUTCOMES.get(verb_of(verdict)):
+            if is_applied != ord("1"):
+                metrics.add(metrics.LOST, queue, count)
+                continue
+            metrics.add(metrics.OUTCOMES, queue, count, outcome)
+            if counter := _ALSO_COUNTED.get(outcome):
+                metrics.add(counter, queue, count)

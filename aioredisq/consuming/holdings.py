@@ -16,6 +16,7 @@ from aioredisq.options import Options
 from aioredisq.store.messages import Verb, verdict
 from aioredisq.store.records import claimed_at, first_due_at
 from aioredisq.tasks import call_soon_if_open
+from aioredisq.telemetry import metrics, switches
 
 _CRASHES_TO_RUN_ALONE = 2
 _LONGEST_UNSTARTED = 0.05  # longer means the handler has turned slow, and others may be idle
@@ -53,6 +54,7 @@ class Holdings:
         return len(self.unstarted) + len(self.running) + len(self.lingering)
 
     def add(self, stamp: bytes, claimed: list[bytes]) -> None:
+        switches.refresh()
         fields = iter(claimed)
         self.unstarted += [
             Claim(self, id, stamp, record, attached)
@@ -76,12 +78,15 @@ class Holdings:
             self.unstarted.popleft()
             if self.options.discard_after is not None and self._is_too_old(claim):
                 continue
+            if switches.is_on:
+                claim.observe()
             record = claim.record
             try:
                 claim.doc = self._decode(
                     record[claim.label_at], claim.attached or memoryview(record)[claim.body_at :]
                 )
             except InvalidDocument as error:
+                metrics.add(metrics.CODEC_ERRORS, self.queue)
                 claim.retry(error)
                 continue
             claim.deadline = now + self._timeout

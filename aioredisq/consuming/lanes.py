@@ -10,7 +10,7 @@ from typing import Any
 from aioredisq.connection.faults import Setback
 from aioredisq.connection.route import Retries
 from aioredisq.consuming.claim import UNSTARTED, log_document
-from aioredisq.consuming.events import log_events
+from aioredisq.consuming.events import count_outcomes, log_events
 from aioredisq.consuming.holdings import Holdings
 from aioredisq.consuming.outbox import Entry
 from aioredisq.consuming.taker import Taker
@@ -18,6 +18,7 @@ from aioredisq.errors import QueueClosed, QueueError, RedisUnavailable
 from aioredisq.store.messages import MAX_BATCH, MAX_BATCH_BYTES
 from aioredisq.store.store import EMPTY, MORE, NOT_A_MEMBER, Exchange, Store
 from aioredisq.tasks import Signal
+from aioredisq.telemetry import metrics, switches
 
 _BLOCK_SECONDS = 5
 _POLL_WHEN_FULL = 0.1
@@ -98,6 +99,7 @@ class Lanes:
                 continue
             number = self._parked = self._next_number()
             nudges, args = self._nudges, self._arguments(_BLOCKING, number, needed, 0)
+            blocked_at = self._loop.time()
             try:
                 reply, could_block = await self._store.exchange_when_ready(
                     self.blocking_pool, args, _BLOCK_SECONDS
@@ -114,6 +116,8 @@ class Lanes:
                 continue
             self._parked = None
             retries.reset()
+            if switches.is_metering:
+                metrics.add(metrics.IDLE_TIME, self._store.name, self._loop.time() - blocked_at)
             self._accept(number, reply, nudges)
             if not could_block and not reply.claimed:
                 await asyncio.sleep(_POLL_WHEN_FULL)
@@ -144,6 +148,8 @@ class Lanes:
             self._is_claiming = False
         self._unconfirmed = None
         self._confirm(batch, reply.outcomes)
+        if switches.is_metering:
+            count_outcomes(self._store.name, settlements[::4], reply.outcomes)
         accept = partial(self._accept, number, reply, nudges if needed + ahead else None)
         if reply.wait == MORE and len(reply.claimed) > 3 * _WORTH_DEFERRING:
             # Unpacking takes a while, so Redis gets its next batch to work on first.

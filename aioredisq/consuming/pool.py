@@ -120,6 +120,8 @@ class HandlerPool(Pool):
         else:
             claim.interrupt = task.cancel  # type: ignore[union-attr]
         current_claim.set(claim)
+        if claim.observation:
+            claim.observation.enter()
         try:
             result = await (
                 call.handler(claim.doc) if call.is_direct else call(claim.doc, Delivery(claim))

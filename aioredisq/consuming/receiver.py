@@ -137,11 +137,15 @@ class _Iterator:
         self._open_consumer = lambda: None
         receiver, self._receiver = self._receiver, None
         if receiver:
+            if receiver.current:
+                _leave_body(receiver.current)
             _leave(receiver)
             await finish(receiver.consumer.leave_if_idle(), "leave")
 
     def __del__(self) -> None:
         if receiver := self._receiver:
+            if receiver.current:
+                _leave_body(receiver.current)
             call_soon_if_open(receiver.loop, lambda: _leave(receiver))
 
     async def _next(self) -> Claim:
@@ -158,6 +162,14 @@ class _Iterator:
         return claim
 
 
+def _leave_body(claim: Claim) -> None:
+    """The code after a loop's body must not take the document's delivery or span for its own."""
+    if current_claim.get() is claim:
+        current_claim.set(None)
+        if claim.observation:
+            claim.observation.exit()
+
+
 def _leave(receiver: Receiver) -> None:
     if claim := receiver.current:
         receiver.current = None
@@ -171,9 +183,11 @@ class Documents(_Iterator, Generic[T]):
     async def __anext__(self) -> T:
         claim = None
         if receiver := self._receiver:
-            if receiver.current:
-                receiver.current.end(DONE)
+            if previous := receiver.current:
                 receiver.current = None
+                previous.end(DONE)
+                if previous.observation:
+                    _leave_body(previous)
             claim = receiver.next_at_once()
         if claim is None:
             current_claim.set(None)
@@ -183,6 +197,8 @@ class Documents(_Iterator, Generic[T]):
         receiver.current = claim
         claim.holder, claim.is_in_loop = receiver.body_task, True
         current_claim.set(claim)
+        if claim.observation:
+            claim.observation.enter()
         doc: T = claim.doc
         return doc
 

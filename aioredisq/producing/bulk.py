@@ -15,6 +15,7 @@ from aioredisq.producing.keywords import check_priority
 from aioredisq.producing.producer import Producer
 from aioredisq.store.messages import MAX_BATCH_BYTES, PushOptions, encode
 from aioredisq.tasks import spawn
+from aioredisq.telemetry import switches, traces
 
 _GROUP = 250
 
@@ -48,12 +49,22 @@ class BulkPush(Generic[T]):
                 msgspec.structs.replace(options, priority=priority, chained=chained)
             )
         )
+        self._template = options
         self._stored: list[str] = []
         self._args: list[Any] = []
         self._size = 0
         self._sending: asyncio.Task[None] | None = None
 
     async def run(self, docs: Iterable[T] | AsyncIterable[T]) -> list[str]:
+        if not switches.is_tracing:
+            return await self._run(docs)
+        with traces.sending(self._producer.queue) as (span, carrier):
+            self._template.label += carrier
+            ids = await self._run(docs)
+            span.set_attribute("messaging.batch.message_count", len(ids))
+            return ids
+
+    async def _run(self, docs: Iterable[T] | AsyncIterable[T]) -> list[str]:
         """Whatever goes wrong, the documents before that one are stored and none after it."""
         try:
             try:

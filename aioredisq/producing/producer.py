@@ -1,6 +1,7 @@
 """Gets encoded documents into Redis, and turns its refusals into errors."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +17,9 @@ from aioredisq.errors import (
     UnknownDocument,
 )
 from aioredisq.producing.batcher import Answer, Batcher
-from aioredisq.store.messages import PushOptions
+from aioredisq.store.messages import PushOptions, encode
 from aioredisq.store.store import Store
+from aioredisq.telemetry import metrics, switches, traces
 
 STORED, IGNORED, DUPLICATE, NO_ROOM, UNKNOWN_PARENT = b"sidfu"
 STRIDE = 4  # arguments for each document: id, key, options, body
@@ -34,6 +36,7 @@ def uncertain(error: Unanswered, ids: Sequence[str]) -> PushUncertain:
 
 class Producer:
     def __init__(self, store: Store) -> None:
+        self.queue = store.name
         self._store = store
         self._batcher = Batcher(self._send)
         self._turn_for_room = asyncio.Lock()
@@ -59,6 +62,17 @@ class Producer:
                 return None
         reply, offset = await self._push_as_room_appears(args, [], timeout)
         return reply if reply[offset] == STORED else None
+
+    async def push_traced(
+        self, id: str, key: str, options: PushOptions, body: bytes, timeout: float | None
+    ) -> bytes | None:
+        """As `push`, in a span if there is an SDK."""
+        if not switches.is_tracing:
+            return await self.push((id, key, encode(options), body), timeout)
+        with traces.sending(self.queue, id, key) as (span, carrier):
+            span.set_attribute("messaging.message.body.size", len(body))
+            options.label += carrier
+            return await self.push((id, key, encode(options), body), timeout)
 
     async def push_group(
         self, args: Sequence[Any], size: int, stored: list[str], timeout: float | None
@@ -134,6 +148,8 @@ class Producer:
         raise UnknownDocument(parents[0])
 
     async def _send(self, sender: str, number: int, args: list[Any]) -> bytes:
+        switches.refresh()
+        started = time.monotonic()
         while True:
             try:
                 reply = await self._store.push(sender, number, args)
@@ -144,6 +160,9 @@ class Producer:
                 except QueueError:
                     pass  # the push did not land, whatever became of this
                 raise full from None
+            if switches.is_metering:
+                metrics.add(metrics.PUSHED, self.queue, reply.count(STORED, 0, len(args) // STRIDE))
+                metrics.record(metrics.PUSH_TIME, self.queue, time.monotonic() - started)
             if not self._is_registered:
                 self._is_registered = True
                 await self._store.register()
@@ -154,4 +173,4 @@ def _unchained(args: Sequence[Any]) -> list[Any]:
     """The first document of a request must not depend on the fate of another caller's."""
     options = _decode_options(args[2])
     options.chained = False
-    return [*args[:2], msgspec.msgpack.encode(options), *args[3:]]
+    return [*args[:2], encode(options), *args[3:]]

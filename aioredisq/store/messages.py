@@ -47,6 +47,10 @@ def verdict(verb: Verb, delay: float = 0, *, hold: bool = False, lingers: bool =
     return encode(Verdict(verb, to_millis(delay), hold, lingers))
 
 
+def verb_of(packed: bytes) -> Verb:
+    return msgspec.msgpack.decode(packed, type=Verdict).verb
+
+
 def encode_failure(failure: Failure) -> bytes:
     return msgspec.json.encode(failure)
 

@@ -28,6 +28,7 @@ from aioredisq.store.records import Snapshot, read_claim
 from aioredisq.store.registry import Registry
 from aioredisq.store.scripts import load_script
 from aioredisq.tasks import call_soon_if_open
+from aioredisq.telemetry import metrics, switches
 
 MORE, EMPTY, NOT_A_MEMBER = 0, -1, -2
 
@@ -204,8 +205,11 @@ class Store:
         return next_timer / 1000, seq, _snapshots([id for id, _ in interests], descriptions)
 
     async def counts(self, key: str) -> Counts:
-        *counts, age, paused, total_done = await self._call(self._scripts["counts"], (key,))
-        return Counts(*counts, age / 1000, bool(paused), total_done)  # type: ignore[call-arg]
+        *numbers, age, paused, total_done = await self._call(self._scripts["counts"], (key,))
+        counts = Counts(*numbers, age / 1000, bool(paused), total_done)  # type: ignore[call-arg]
+        if switches.is_metering and not key:
+            metrics.note_counts(self.name, counts)
+        return counts
 
     async def page(
         self, state: State, key: str, cursor: bytes, size: int
