@@ -152,6 +152,10 @@ class Queue(Generic[T, R]):
     def __repr__(self) -> str:
         return f"<Queue {self.name!r}>"
 
+    def connects_to(self, url: str) -> bool:
+        """Whether the queue was given exactly this URL, or finds it in `$REDIS_URL`."""
+        return self._address.identity == url
+
     # Producing
 
     async def push(

@@ -62,6 +62,7 @@ end
 
 local function count_queue()
   local overdue = tally.due > now and 0 or call('ZLEXCOUNT', SCHEDULE, '-', '(' .. pack('>I6', now + 1))
+  overdue = overdue + call('ZCOUNT', TICKS, '-inf', now) -- only a consumer can fire them
   return tally, tally.running, tally.ready + overdue + count_abandoned(), tally.held_keys, oldest_ready_since()
 end
 
