@@ -1,10 +1,12 @@
 """Documents and results as bytes. The first byte of a stored label names the codec."""
 
+from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import msgspec
 
 from aioredisq.errors import DocumentTooLarge, InvalidDocument
+from aioredisq.models import ModelCodec, decode_nested, encode_nested, uses_pydantic
 from aioredisq.options import check_choice, check_count
 
 CodecName: TypeAlias = Literal["msgpack", "json"]
@@ -16,15 +18,21 @@ class Codec(Generic[V]):
 
     def __init__(self, what: str, type: Any, name: CodecName, max_bytes: int) -> None:
         check_choice("codec", name, ("msgpack", "json"))
-        self.label = name[0]
         self._what = what
         self._max_bytes = check_count("max_bytes", max_bytes, most=500 * 2**20)
-        self._decoders = {
-            ord("m"): msgspec.msgpack.Decoder(type).decode,
-            ord("j"): msgspec.json.Decoder(type).decode,
-        }
-        encoder = msgspec.msgpack.Encoder() if name == "msgpack" else msgspec.json.Encoder()
-        self._encode = encoder.encode
+        self._encode: Callable[[Any], bytes]
+        self._decoders: dict[int, Callable[[bytes | memoryview], Any]]
+        self._model = model = ModelCodec(type) if uses_pydantic(type) else None
+        if model:
+            self.label, self._encode = "j", model.to_json
+            self._decoders = {ord("m"): model.from_msgpack, ord("j"): model.from_json}
+        else:
+            encoder = msgspec.msgpack.Encoder if name == "msgpack" else msgspec.json.Encoder
+            self.label, self._encode = name[0], encoder(enc_hook=encode_nested).encode
+            self._decoders = {
+                ord("m"): msgspec.msgpack.Decoder(type, dec_hook=decode_nested).decode,
+                ord("j"): msgspec.json.Decoder(type, dec_hook=decode_nested).decode,
+            }
         self._decode_own = self._decoders[ord(self.label)]
 
     def encode(self, value: V) -> bytes:
@@ -32,7 +40,10 @@ class Codec(Generic[V]):
         try:
             body = self._encode(value)
             if len(body) <= self._max_bytes:
-                self._decode_own(body)
+                if self._model is None:
+                    self._decode_own(body)
+                else:
+                    self._model.check(value, body)
                 return body
         except Exception as error:
             raise InvalidDocument(f"invalid {self._what}: {error}") from error

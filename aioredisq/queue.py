@@ -17,8 +17,8 @@ from collections.abc import (
 )
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
-from functools import partial
-from typing import Any, Generic, Self, Unpack, overload
+from functools import cached_property, partial
+from typing import Any, ClassVar, Generic, Self, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from typing_extensions import TypeForm
@@ -46,6 +46,7 @@ from aioredisq.session import Session
 from aioredisq.store.keys import check_prefix
 from aioredisq.store.messages import encode
 from aioredisq.store.store import Store
+from aioredisq.sync import SyncQueue
 from aioredisq.tasks import finish
 from aioredisq.telemetry import switches
 
@@ -66,7 +67,7 @@ class Queue(Generic[T, R]):
 
     Args:
         name: Any non-empty string.
-        type: What documents decode as: anything that msgspec decodes.
+        type: What documents decode as: anything that msgspec decodes, or a pydantic model.
         result: What results decode as.
         url: Defaults to `$REDIS_URL`, then localhost.
         redis: Your own `redis.asyncio` client. Its address and credentials are used to open our
@@ -92,6 +93,8 @@ class Queue(Generic[T, R]):
         allow_eviction: Accept a server that may evict the queue under memory pressure.
         reconnect_for: How long a call keeps trying while Redis is out of reach.
     """
+
+    _test_address: ClassVar[Address | None] = None  # while the pytest plugin isolates a test
 
     def __init__(
         self,
@@ -155,6 +158,11 @@ class Queue(Generic[T, R]):
     def connects_to(self, url: str) -> bool:
         """Whether the queue was given exactly this URL, or finds it in `$REDIS_URL`."""
         return self._address.identity == url
+
+    @cached_property
+    def sync(self) -> SyncQueue[T, R]:
+        """The same calls for code that is not async: `queue.sync.push(doc)`."""
+        return SyncQueue(self)
 
     # Producing
 
@@ -510,7 +518,7 @@ class Queue(Generic[T, R]):
             for other in builtins.list(self._sessions):
                 if other.is_closed():
                     self._sessions.pop(other, None)
-        store = Store(self._address, self.prefix, self.name, self._options)
+        store = Store(self._test_address or self._address, self.prefix, self.name, self._options)
         session = self._sessions[loop] = Session(
             store, self._options, self._documents, self._results
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 from aioredisq.codec import Codec
 from aioredisq.consuming.claim import CHECK, Claim
@@ -12,6 +12,9 @@ from aioredisq.documents import R, T
 from aioredisq.durations import Duration, to_seconds
 from aioredisq.errors import DeliveryLost, Fail, Retry
 from aioredisq.store.messages import verdict
+
+if TYPE_CHECKING:
+    from aioredisq.sync import SyncDelivery
 
 current_claim: ContextVar[Claim | None] = ContextVar("aioredisq delivery", default=None)
 
@@ -64,6 +67,13 @@ class Delivery(Generic[T, R]):
         """Whether the delivery has been taken away: by a timeout, `cancel`, `delete`, `stop` or
         the end of the lease. Code that we cannot cancel should check this, and return."""
         return self._claim.is_taken
+
+    @property
+    def sync(self) -> "SyncDelivery[T, R]":
+        """The same calls for a plain handler's thread: `current_delivery().sync.ack()`."""
+        from aioredisq.sync import SyncDelivery  # it imports this module
+
+        return SyncDelivery(self)
 
     async def ack(self, result: R | None = None) -> None:
         """Finish the document. A result that cannot be stored fails it, and raises

@@ -1,0 +1,7 @@
+"""The blocking interface: `queue.sync` and `delivery.sync`. Each call runs its async namesake."""
+
+from aioredisq.sync.delivery import SyncDelivery
+from aioredisq.sync.listing import SyncListing
+from aioredisq.sync.queue import SyncQueue
+
+__all__ = ["SyncDelivery", "SyncListing", "SyncQueue"]

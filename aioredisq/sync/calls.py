@@ -1,0 +1,136 @@
+"""Running a coroutine on another thread's event loop, and waiting for it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future
+from itertools import islice
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from aioredisq.errors import QueueClosed
+from aioredisq.sync.portal import inherited_loops, portal
+from aioredisq.tasks import call_soon_if_open
+
+V = TypeVar("V")
+
+_LIVENESS_CHECK = 0.5
+_READ_AHEAD = 100
+
+
+def refuse_on_event_loop() -> None:
+    if asyncio._get_running_loop() is not None:
+        raise RuntimeError(
+            "a .sync call would block this thread's running event loop: await the async method "
+            "instead, or move the calling code to a thread with asyncio.to_thread"
+        )
+
+
+class Call:
+    """One blocking call. Its task gets a copy of the caller's context variables.
+
+    `BlockingPortal.call` would do, but it crosses between the threads four times, and this twice.
+    """
+
+    __slots__ = ("_inbox", "_task")
+
+    def __init__(self) -> None:
+        self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # None: it has ended
+        self._task: asyncio.Task[Any] | None = None
+
+    def run(self, work: Coroutine[Any, Any, V], loop: asyncio.AbstractEventLoop | None = None) -> V:
+        try:
+            refuse_on_event_loop()
+            loop = loop or portal().loop
+        except BaseException:
+            work.close()
+            raise
+        try:
+            loop.call_soon_threadsafe(self._start, loop, work)
+        except RuntimeError:  # the loop is closed
+            pass
+        else:
+            try:
+                self._wait(loop)
+            except BaseException:  # such as Ctrl-C
+                call_soon_if_open(loop, self._cancel)
+                self._wait(loop)
+                raise
+        if (task := self._task) is None:
+            work.close()
+        elif task.done() and not task.cancelled():
+            result: V = task.result()
+            return result
+        raise QueueClosed("the event loop that was serving this call has ended")
+
+    async def read_in_caller(self, items: Iterable[V]) -> AsyncIterator[V]:
+        """An iterable may block, or belong to its thread, as a database cursor does."""
+        iterator = await self._in_caller(lambda: iter(items))
+        chunk: list[V] = []
+        while True:
+            error = None
+            try:
+                await self._in_caller(lambda: chunk.extend(islice(iterator, _READ_AHEAD)))
+            except Exception as raised:
+                error = raised
+            for item in chunk:
+                yield item
+            if error:
+                raise error
+            if len(chunk) < _READ_AHEAD:
+                return
+            chunk.clear()
+
+    def _in_caller(self, function: Callable[[], V]) -> Awaitable[V]:
+        answer: Future[V] = Future()
+
+        def errand() -> None:
+            if answer.set_running_or_notify_cancel():
+                try:
+                    answer.set_result(function())
+                except Exception as error:
+                    answer.set_exception(error)
+
+        self._inbox.put(errand)
+        return asyncio.wrap_future(answer)
+
+    def _start(self, loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) -> None:
+        self._task = loop.create_task(work)
+        self._task.add_done_callback(self._end)
+
+    def _end(self, task: "asyncio.Task[Any]") -> None:
+        self._inbox.put(None)
+
+    def _cancel(self) -> None:
+        if self._task and not self._task.cancel():
+            self._inbox.put(None)  # the interrupted wait may have taken the first
+
+    def _wait(self, loop: asyncio.AbstractEventLoop) -> None:
+        while True:
+            try:
+                errand = self._inbox.get(timeout=_LIVENESS_CHECK)
+            except Empty:
+                if loop.is_closed() or loop in inherited_loops:
+                    return
+            else:
+                if errand is None:
+                    return
+                errand()
+
+
+def run(work: Coroutine[Any, Any, V], loop: asyncio.AbstractEventLoop | None = None) -> V:
+    """On the portal's loop, unless another is given."""
+    return Call().run(work, loop)
+
+
+def iterate(next_item: Callable[[], Awaitable[V]]) -> Iterator[V]:
+    """Dropping this drops the async iterator behind it, whose finaliser cleans up on the loop."""
+
+    async def step() -> list[V]:
+        try:
+            return [await next_item()]
+        except StopAsyncIteration:
+            return []
+
+    loop = portal().loop
+    while found := run(step(), loop):
+        yield found.pop()

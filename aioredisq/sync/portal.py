@@ -1,0 +1,107 @@
+"""The event loop behind `queue.sync`: one to a process, started by the first call."""
+
+import asyncio
+import atexit
+import os
+import socket
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.from_thread import BlockingPortal
+
+from aioredisq.tasks import call_soon_if_open
+
+_EXIT_PATIENCE = 4.0
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, *args: Any, **keywords: Any) -> Any:
+        """Not in an executor, which refuses work once the main thread has ended, though other
+        threads may still be pushing, and which holds up the exit while DNS is slow."""
+        answer: Future[Any] = Future()
+        answer.set_running_or_notify_cancel()
+
+        def look_up() -> None:
+            try:
+                answer.set_result(socket.getaddrinfo(*args, **keywords))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=look_up, name="aioredisq DNS", daemon=True).start()
+        return await asyncio.wrap_future(answer)
+
+
+class Portal:
+    def __init__(self) -> None:
+        self.loop = _Loop()
+        opened: Future[BlockingPortal] = Future()
+        self._thread = threading.Thread(
+            target=self._run, args=(opened,), name="aioredisq sync", daemon=True
+        )
+        self._thread.start()
+        self.blocking = opened.result()
+
+    def close(self) -> None:
+        """As at the end of `asyncio.run`, what is left is cancelled: consumers return their
+        documents, and connections close."""
+        call_soon_if_open(self.loop, lambda: asyncio.create_task(self.blocking.stop(True)))
+        self._thread.join(_EXIT_PATIENCE)
+
+    def _run(self, opened: Future[BlockingPortal]) -> None:
+        async def serve() -> None:
+            try:
+                async with BlockingPortal() as portal:
+                    opened.set_result(portal)
+                    await portal.sleep_until_stopped()
+            finally:
+                _retire(self)
+
+        try:
+            with suppress(KeyboardInterrupt):  # from an async handler, and already reported
+                anyio.run(serve, backend_options={"loop_factory": lambda: self.loop})
+        except Exception as error:
+            if opened.done():
+                raise
+            opened.set_exception(error)
+
+
+_current: Portal | None = None
+_starting = threading.Lock()
+inherited_loops: list[asyncio.AbstractEventLoop] = []
+"""Those of the processes that this one was forked from. Closing one, or letting it be collected,
+would unregister the parent's sockets from the selector that both share."""
+
+
+def portal() -> Portal:
+    global _current  # noqa: PLW0603
+    if found := _current:
+        return found
+    with _starting:
+        found = _current = _current or Portal()
+    return found
+
+
+def _retire(ended: Portal) -> None:
+    global _current  # noqa: PLW0603
+    if _current is ended:
+        _current = None
+
+
+@atexit.register
+def _close() -> None:
+    if _current:
+        _current.close()
+
+
+def _leave_to_parent() -> None:
+    global _current, _starting
+    if _current:
+        inherited_loops.append(_current.loop)
+    _current, _starting = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

@@ -1,0 +1,276 @@
+"""`Queue`, for blocking code."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
+
+from aioredisq.consuming.calls import Middleware
+from aioredisq.consuming.delivery import Delivery
+from aioredisq.documents import ConsumerInfo, Counts, Health, R, Schedule, State, Status, T
+from aioredisq.durations import Duration
+from aioredisq.producing.keywords import PushKeywords, PushManyKeywords
+from aioredisq.sync.calls import Call, iterate, refuse_on_event_loop, run
+from aioredisq.sync.delivery import SyncDelivery
+from aioredisq.sync.holders import Holder, Holders
+from aioredisq.sync.listing import SyncListing
+from aioredisq.sync.portal import portal
+
+if TYPE_CHECKING:
+    from aioredisq.queue import Queue
+
+_Keywords = TypeVar("_Keywords", PushKeywords, PushManyKeywords)
+
+
+def _read_here(keywords: _Keywords) -> _Keywords:
+    """`depends_on` may be a lazy query, which must not run on the event loop."""
+    parents = keywords.get("depends_on")
+    if parents is not None and not isinstance(parents, str):
+        keywords["depends_on"] = list(parents)
+    return keywords
+
+
+class SyncQueue(Generic[T, R]):
+    """Every call is that of `Queue`, and blocks until it is done. Any number of threads may call
+    at once, but not one that is running an event loop."""
+
+    def __init__(self, queue: Queue[T, R]) -> None:
+        self._queue = queue
+        self._holders = Holders()
+
+    def __repr__(self) -> str:
+        return f"{self._queue!r}.sync"
+
+    # Producing
+
+    def push(
+        self,
+        doc: T,
+        *,
+        id: str | None = None,
+        key: str | None = None,
+        timeout: Duration | None = 30.0,
+        **keywords: Unpack[PushKeywords],
+    ) -> str:
+        return run(self._queue.push(doc, id=id, key=key, timeout=timeout, **_read_here(keywords)))
+
+    def push_many(
+        self,
+        docs: Iterable[T],
+        *,
+        id: Callable[[T], str] | None = None,
+        key: str | Callable[[T], str | None] | None = None,
+        timeout: Duration | None = 30.0,
+        **keywords: Unpack[PushManyKeywords],
+    ) -> builtins.list[str]:
+        """`docs` is read in the calling thread, so it may be a database query."""
+        call = Call()
+        source = docs if type(docs) in (builtins.list, tuple) else call.read_in_caller(docs)
+        return call.run(
+            self._queue.push_many(source, id=id, key=key, timeout=timeout, **_read_here(keywords))
+        )
+
+    def schedule(
+        self,
+        name: str,
+        doc: T,
+        *,
+        cron: str | None = None,
+        tz: str | ZoneInfo | None = None,
+        every: Duration | None = None,
+        key: str | None = None,
+        priority: int = 0,
+        expires: Duration | None = None,
+    ) -> None:
+        work = self._queue.schedule(
+            name, doc, cron=cron, tz=tz, every=every, key=key, priority=priority, expires=expires
+        )
+        run(work)
+
+    def unschedule(self, name: str) -> bool:
+        return run(self._queue.unschedule(name))
+
+    def schedules(self) -> SyncListing[Schedule]:
+        return SyncListing(self._queue.schedules())
+
+    # Waiting
+
+    def push_and_wait(
+        self,
+        doc: T,
+        *,
+        id: str | None = None,
+        key: str | None = None,
+        timeout: Duration | None = None,
+        cancel: bool = False,
+        **keywords: Unpack[PushKeywords],
+    ) -> R:
+        work = self._queue.push_and_wait(
+            doc, id=id, key=key, timeout=timeout, cancel=cancel, **_read_here(keywords)
+        )
+        return run(work)
+
+    def wait_for(
+        self, id: str, *, timeout: Duration | None = None, allow_unknown: bool = False
+    ) -> R:
+        return run(self._queue.wait_for(id, timeout=timeout, allow_unknown=allow_unknown))
+
+    def wait_for_state(
+        self,
+        id: str,
+        state: State | str,
+        *,
+        timeout: Duration | None = None,
+        allow_unknown: bool = False,
+    ) -> Status[T, R]:
+        return run(
+            self._queue.wait_for_state(id, state, timeout=timeout, allow_unknown=allow_unknown)
+        )
+
+    def watch(
+        self, id: str, *, timeout: Duration | None = None, allow_unknown: bool = False
+    ) -> Iterator[Status[T, R]]:
+        statuses = self._queue.watch(id, timeout=timeout, allow_unknown=allow_unknown)
+        return iterate(lambda: anext(statuses))
+
+    # Consuming
+
+    def __iter__(self) -> Iterator[T]:
+        """As `async for doc in queue`: only asking for the next document acknowledges the last."""
+        return self._holder.documents(aiter(self._queue))
+
+    def deliveries(self) -> Iterator[SyncDelivery[T, R]]:
+        return self._holder.deliveries(self._queue.deliveries())
+
+    def receive(self, timeout: Duration | None = None) -> SyncDelivery[T, R] | None:
+        async def work(holder: Holder) -> SyncDelivery[T, R] | None:
+            delivery = await self._queue.receive(timeout)
+            return holder.take(delivery) if delivery else None
+
+        return run(work(self._holder))
+
+    def receive_many(
+        self, max_size: int, max_wait: Duration | None = None
+    ) -> builtins.list[SyncDelivery[T, R]]:
+        async def work(holder: Holder) -> builtins.list[SyncDelivery[T, R]]:
+            return [holder.take(it) for it in await self._queue.receive_many(max_size, max_wait)]
+
+        return run(work(self._holder))
+
+    def consume(
+        self,
+        handler: Callable[[T], Awaitable[R | None] | R | None],
+        *,
+        concurrency: int = 1,
+        middleware: Sequence[Middleware] = (),
+    ) -> None:
+        run(self._queue.consume(handler, concurrency=concurrency, middleware=middleware))
+
+    @contextmanager
+    def consuming(
+        self,
+        handler: Callable[[T], Awaitable[R | None] | R | None],
+        *,
+        concurrency: int = 1,
+        middleware: Sequence[Middleware] = (),
+        grace: Duration = 25.0,
+    ) -> Iterator[None]:
+        refuse_on_event_loop()
+        background = self._queue.consuming(
+            handler, concurrency=concurrency, middleware=middleware, grace=grace
+        )
+        with portal().blocking.wrap_async_context_manager(background):
+            yield
+
+    def consume_batches(
+        self,
+        handler: Callable[[builtins.list[Delivery[T, R]]], Any],
+        *,
+        max_size: int = 100,
+        max_wait: Duration = 0,
+        concurrency: int = 1,
+        middleware: Sequence[Middleware] = (),
+    ) -> None:
+        work = self._queue.consume_batches(
+            handler,
+            max_size=max_size,
+            max_wait=max_wait,
+            concurrency=concurrency,
+            middleware=middleware,
+        )
+        run(work)
+
+    def stop(self, grace: Duration = 25.0) -> None:
+        self._queue.stop(grace)
+
+    # Inspecting
+
+    def status(self, id: str, *, max_body: int | None = None) -> Status[T, R]:
+        return run(self._queue.status(id, max_body=max_body))
+
+    def counts(self, *, key: str | None = None) -> Counts:
+        return run(self._queue.counts(key=key))
+
+    def list(
+        self, state: State | str, *, key: str | None = None, max_body: int | None = None
+    ) -> SyncListing[Status[T, R]]:
+        return SyncListing(self._queue.list(state, key=key, max_body=max_body))
+
+    def held_keys(self) -> SyncListing[str]:
+        return SyncListing(self._queue.held_keys())
+
+    def paused_keys(self) -> SyncListing[str]:
+        return SyncListing(self._queue.paused_keys())
+
+    def consumers(self) -> builtins.list[ConsumerInfo]:
+        return run(self._queue.consumers())
+
+    def health(self) -> Health:
+        return run(self._queue.health())
+
+    # Operating
+
+    @overload
+    def replay(self, id: str) -> bool: ...
+    @overload
+    def replay(self, *, key: str | None = None) -> int: ...
+    def replay(self, *args: Any, **keywords: Any) -> int:
+        replayed: int = run(self._queue.replay(*args, **keywords))
+        return replayed
+
+    def cancel(self, id: str) -> bool:
+        return run(self._queue.cancel(id))
+
+    def delete(self, id: str) -> bool:
+        return run(self._queue.delete(id))
+
+    def purge(self, state: State | str, *, key: str | None = None) -> int:
+        return run(self._queue.purge(state, key=key))
+
+    def pause(self, *, key: str | None = None) -> None:
+        run(self._queue.pause(key=key))
+
+    def resume(self, *, key: str | None = None) -> None:
+        run(self._queue.resume(key=key))
+
+    # Closing
+
+    def close(self, grace: Duration = 25.0) -> None:
+        """`Queue.aclose`, for the connections and consumers that `sync` calls have opened."""
+        with self._holder.closing():
+            run(self._queue.aclose(grace))
+
+    def __enter__(self) -> Self:
+        run(self._queue.__aenter__())
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        with self._holder.closing():
+            run(self._queue.__aexit__(kind, *rest))
+
+    @property
+    def _holder(self) -> Holder:
+        return self._holders.own
