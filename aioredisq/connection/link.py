@@ -74,19 +74,23 @@ class Link(asyncio.BufferedProtocol):
         return link
 
     def send(
-        self, commands: bytes, replies: int = 1, blocks_for: float = 0
+        self, commands: bytes | list[bytes], replies: int = 1, blocks_for: float = 0
     ) -> "asyncio.Future[list[Any]]":
-        """The future gets the replies, errors among them, or a `Setback`."""
+        """The future gets the replies, errors among them, or a `Setback`. Large values can come as
+        chunks of their own, which saves copying them."""
         if not self.is_open or self._transport.is_closing():
             raise Setback("the connection is closed")
         future = self._loop.create_future()
-        allowance = blocks_for + len(commands) / _SLOWEST_UPLOAD
+        size = 0
+        for chunk in (commands,) if isinstance(commands, bytes) else commands:
+            self._transport.write(chunk)
+            size += len(chunk)
+        allowance = blocks_for + size / _SLOWEST_UPLOAD
         if self.pending:
             self._allowance = max(self._allowance, allowance)
         else:
             self._silence, self._allowance = 0, allowance
         self.pending.append((future, replies))
-        self._transport.write(commands)
         if self._watchdog is None:
             self._watchdog = self._loop.call_later(_TICK, self._check_silence)
         return future

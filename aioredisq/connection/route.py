@@ -13,7 +13,7 @@ from aioredisq.connection.endpoint import Endpoint
 from aioredisq.connection.faults import ErrorReply, Setback, Unanswered
 from aioredisq.connection.link import Link
 from aioredisq.connection.pool import Pool
-from aioredisq.connection.scripts import BoundScript
+from aioredisq.connection.scripts import Command
 from aioredisq.errors import (
     AccessDenied,
     ConfigurationError,
@@ -78,13 +78,13 @@ class Route:
 
     async def call(
         self,
-        script: BoundScript,
+        command: Command,
         args: tuple[Any, ...] = (),
         *,
         durable: Callable[[Any], bool] | None = None,
         pool: Pool | None = None,
     ) -> Any:
-        """Run a script that is safe to send twice.
+        """Run a command that is safe to send twice.
 
         If `durable(reply)`, return only once the write would survive a failover. Raises
         `Unanswered` if it may have run, and any other error only if it has not.
@@ -94,9 +94,9 @@ class Route:
         while True:
             try:
                 link = self._idle_link(pool) or await self.link(pool)
-                (reply,) = await link.send(script.pack(args))
+                (reply,) = await command.send(link, args)
                 if type(reply) is ErrorReply:
-                    reply = await script.recover(link, args, reply)
+                    reply = await command.recover(link, args, reply)
                 if durable and self.needs_confirming() and durable(reply):
                     await self.confirm(link)
             except Setback as setback:

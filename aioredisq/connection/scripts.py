@@ -1,7 +1,7 @@
-"""Running a Lua script on a link."""
+"""What a route can send: a plain command, or a Lua script."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from aioredisq.connection.faults import ErrorReply, error_from_reply
@@ -14,10 +14,19 @@ class Script:
         self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
-class BoundScript:
-    """A script with its keys. They never change, so they are packed once."""
+class Command:
+    """Its arguments are the whole command."""
 
-    __slots__ = ("_head", "_head_size", "_keys", "_script")
+    def send(self, link: Link, args: tuple[Any, ...]) -> Awaitable[list[Any]]:
+        """The result is a list of one reply."""
+        return link.send(pack(args))
+
+    async def recover(self, link: Link, args: tuple[Any, ...], reply: ErrorReply) -> Any:
+        raise error_from_reply(reply)
+
+
+class BoundScript(Command):
+    """A script with its keys. They never change, so they are packed once."""
 
     def __init__(self, script: Script, keys: Sequence[str]) -> None:
         self._script = script
@@ -30,11 +39,16 @@ class BoundScript:
         size = b"*%d\r\n" % (self._head_size + len(args))
         return b"".join((size, self._head, memoryview(tail)[tail.index(b"\n") + 1 :]))
 
+    def pack_with_source(self, args: tuple[Any, ...]) -> bytes:
+        return pack(("EVAL", self._script.source, len(self._keys), *self._keys, *args))
+
+    def send(self, link: Link, args: tuple[Any, ...]) -> Awaitable[list[Any]]:
+        return link.send(self.pack(args))
+
     async def recover(self, link: Link, args: tuple[Any, ...], reply: ErrorReply) -> Any:
         """Send the source if that is all that Redis lacked, or else raise what the error means."""
         if reply.code == "NOSCRIPT":
-            command = ("EVAL", self._script.source, len(self._keys), *self._keys, *args)
-            (reply,) = await link.send(pack(command))
+            (reply,) = await link.send(self.pack_with_source(args))
         if isinstance(reply, ErrorReply):
             raise error_from_reply(reply)
         return reply

@@ -110,9 +110,10 @@ class Lanes:
                 self.unanswered.discard(number)
                 self._request_audit()
                 self.nudge()
-                if not isinstance(error, Setback):
+                if isinstance(error, Setback):
+                    await retries.after(error)
+                elif not isinstance(error, RedisUnavailable):
                     raise
-                await retries.after(error)
                 continue
             self._parked = None
             retries.reset()
@@ -214,8 +215,8 @@ class Lanes:
         if reply.events:
             log_events(self._store.name, reply.events)
         if claimed := reply.claimed:
-            size = len(claimed[-1]) + len(claimed[2]) + 1
-            self._most_at_once = min(2 * MAX_BATCH_BYTES // size + 1, MAX_BATCH)
+            size = (len(claimed[-1]) + len(claimed[2])) // 2 + 1
+            self._most_at_once = min(MAX_BATCH_BYTES // size + 1, MAX_BATCH)
             self._holdings.add(reply.stamp, claimed)
             if not self._takers:
                 self._holdings.hand_back()

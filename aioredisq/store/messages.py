@@ -47,6 +47,10 @@ def verdict(verb: Verb, delay: float = 0, *, hold: bool = False, lingers: bool =
     return encode(Verdict(verb, to_millis(delay), hold, lingers))
 
 
+def is_successor(packed: bytes) -> bool:
+    return msgspec.msgpack.decode(packed, type=PushOptions).if_exists == "follow"
+
+
 def verb_of(packed: bytes) -> Verb:
     return msgspec.msgpack.decode(packed, type=Verdict).verb
 

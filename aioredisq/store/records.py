@@ -16,7 +16,8 @@ from aioredisq.names import TOKEN_SIZE
 STAMP_SIZE = TOKEN_SIZE + 13
 
 _STATES = (None, State.SCHEDULED, State.WAITING, State.DONE, State.FAILED, State.CANCELLED)
-_BODY_ATTACHED, _BLOCKED, _HOLDING, _WAS_SCHEDULED, _WAS_WAITING = 1, 32, 128, 2048, 4096
+_BLOCKED, _HOLDING, _WAS_SCHEDULED, _WAS_WAITING = 32, 128, 2048, 4096
+_BODY_OUTSIDE = 1 | 16384  # attached or uploaded
 _KEY_OFFSET = 40
 _unpack_for_claim = struct.Struct(">3xBxH31xH").unpack_from
 _unpack_sizes = struct.Struct(">HH").unpack_from
@@ -92,7 +93,7 @@ class Snapshot:
 
     @property
     def lacks_body(self) -> bool:
-        return self._has(_BODY_ATTACHED) and not self._attached
+        return self._has(_BODY_OUTSIDE) and not self._attached
 
     @property
     def error(self) -> Failure | None:
@@ -117,7 +118,7 @@ class Snapshot:
     def to_status(self, documents: Codec[Any], results: Codec[Any]) -> Status[Any, Any]:
         record, state = self.record, self.state
         _, attempts, key, _, body_at = read_claim(record)
-        is_attached = self._has(_BODY_ATTACHED)
+        is_attached = self._has(_BODY_OUTSIDE)
         is_done, since, value = state is State.DONE, ready_at(record), None
         with suppress(InvalidDocument):
             value = self.decode(results if is_done else documents)
@@ -128,7 +129,7 @@ class Snapshot:
             state=state,
             doc=None if is_done else value,
             body=None if is_done or self.lacks_body else self._label_and_body()[1],
-            size=int.from_bytes(record[body_at : body_at + 4])
+            size=int.from_bytes(record[body_at + 1 : body_at + 5])
             if is_attached
             else len(record) - body_at,
             attempts=attempts + bool(self._stamp),
@@ -154,5 +155,5 @@ class Snapshot:
 
     def _label_and_body(self) -> tuple[int, bytes]:
         _, _, _, label_at, body_at = read_claim(self.record)
-        body = self._attached if self.record[2] & _BODY_ATTACHED else self.record[body_at:]
+        body = self._attached if self._has(_BODY_OUTSIDE) else self.record[body_at:]
         return self.record[label_at] if label_at < body_at else 0, body

@@ -16,17 +16,18 @@ from aioredisq.connection.faults import ErrorReply, error_from_reply
 from aioredisq.connection.link import pack
 from aioredisq.connection.pool import Pool
 from aioredisq.connection.route import Route
-from aioredisq.connection.scripts import BoundScript
+from aioredisq.connection.scripts import BoundScript, Command
 from aioredisq.connection.subscription import listen
 from aioredisq.documents import ConsumerInfo, Counts, State
 from aioredisq.durations import millis_to_moment, to_millis
 from aioredisq.errors import QueueError, QueueFull
 from aioredisq.options import Options
 from aioredisq.store.keys import queue_keys
-from aioredisq.store.messages import MAX_BATCH, encode_settings
+from aioredisq.store.messages import MAX_BATCH, encode_settings, is_successor
 from aioredisq.store.records import Snapshot, read_claim
 from aioredisq.store.registry import Registry
 from aioredisq.store.scripts import load_script
+from aioredisq.store.uploads import LARGE, Upload, is_stub
 from aioredisq.tasks import call_soon_if_open
 from aioredisq.telemetry import metrics, switches
 
@@ -62,6 +63,10 @@ def _always(reply: Any) -> bool:
 
 def _claims_a_key(reply: list[Any]) -> bool:
     return any(read_claim(record)[2] for record in reply[2][1::3])
+
+
+def _large_at(args: tuple[Any, ...], first_body: int) -> list[int]:
+    return [at for at in range(first_body, len(args), 4) if len(args[at]) > LARGE]
 
 
 def _snapshots(ids: Sequence[str], descriptions: list[list[bytes]]) -> list[Snapshot | None]:
@@ -102,6 +107,7 @@ class Store:
             allow_eviction=options.allow_eviction,
         )
         self._call = self.route.call
+        self._attachments = self.keys["ATTACHMENTS"]
         self._scripts = _Scripts(list(self.keys.values()))
         self._registry = Registry(self.endpoint, prefix, options.reconnect_for)
         self._options = options
@@ -133,7 +139,12 @@ class Store:
 
     def push(self, sender: str, number: int, documents: list[Any]) -> Awaitable[bytes]:
         args = (sender, number, self._options.max_waiting or 0, *documents)
-        return self._call(self._scripts["push"], args, durable=_always)
+        script = self._scripts["push"]
+        if max(map(len, documents[3::4])) > LARGE:
+            # A successor is stored whole, inside another attachment.
+            large = [at for at in _large_at(args, 6) if not is_successor(args[at - 1])]
+            return self._call(Upload(script, self._attachments, large), args, durable=_always)
+        return self._call(script, args, durable=_always)
 
     async def make_room(self) -> bool:
         """Drop some outcomes if Redis is full. Returns whether that was needed and possible."""
@@ -147,7 +158,15 @@ class Store:
 
     async def exchange(self, args: tuple[Any, ...]) -> Exchange:
         """A key moves on only once a replica knows, so that a failover cannot run it twice."""
-        return Exchange(*await self._call(self._scripts["exchange"], args, durable=_claims_a_key))
+        script, reply = self._scripts["exchange"], None
+        if max(map(len, args[9::4]), default=0) > LARGE:
+            with suppress(QueueFull):  # a full Redis takes results only through the script
+                upload = Upload(script, self._attachments, _large_at(args, 9))
+                reply = await self._call(upload, args, durable=_claims_a_key)
+        reply = reply or await self._call(script, args, durable=_claims_a_key)
+        if any(reply[2][2::3]):
+            await self._download_claimed(reply[2])
+        return Exchange(*reply)
 
     async def exchange_when_ready(
         self, pool: Pool, args: tuple[Any, ...], seconds: float
@@ -165,6 +184,8 @@ class Store:
             raise error_from_reply(moved)
         if self.route.needs_confirming() and _claims_a_key(reply):
             await self.route.confirm(link)
+        if any(reply[2][2::3]):
+            await self._download_claimed(reply[2])
         return Exchange(*reply), not isinstance(moved, ErrorReply)
 
     async def heartbeat(
@@ -194,15 +215,20 @@ class Store:
     async def read(self, ids: Sequence[str], max_body: int | None = 0) -> list[Snapshot | None]:
         """The first of `ids`, as many as fit in one reply."""
         args = (-1 if max_body is None else max_body, *ids[:MAX_BATCH])
-        return _snapshots(ids, await self._call(self._scripts["read"], args))
+        while True:
+            descriptions = await self._call(self._scripts["read"], args)
+            if await self._download([(it, 2) for it in descriptions if it]):
+                return _snapshots(ids, descriptions)
 
     async def watch(
         self, token: str, interests: Sequence[tuple[str, str]]
     ) -> tuple[float, int, list[Snapshot | None]]:
         """As `read`. Also returns the seconds until the next timer, and the latest seq."""
         args = (token, *(part for pair in interests for part in pair))
-        next_timer, seq, descriptions = await self._call(self._scripts["watch"], args)
-        return next_timer / 1000, seq, _snapshots([id for id, _ in interests], descriptions)
+        while True:
+            next_timer, seq, descriptions = await self._call(self._scripts["watch"], args)
+            if await self._download([(it, 2) for it in descriptions if it]):
+                return next_timer / 1000, seq, _snapshots([id for id, _ in interests], descriptions)
 
     async def counts(self, key: str) -> Counts:
         *numbers, age, paused, total_done = await self._call(self._scripts["counts"], (key,))
@@ -261,6 +287,19 @@ class Store:
 
     async def fire(self, name: str, rule: bytes, tick: int, next_tick: int, id: str) -> None:
         await self._call(self._scripts["fire"], (name, rule, tick, next_tick, id))
+
+    async def _download_claimed(self, claimed: list[bytes]) -> None:
+        # A body that has gone by now belongs to a claim that has been revoked.
+        await self._download([(claimed, at) for at in range(2, len(claimed), 3)])
+
+    async def _download(self, slots: list[tuple[list[bytes], int]]) -> bool:
+        """Replace the stubs among these list items by their bodies. False if one has gone."""
+        slots = [(items, at) for items, at in slots if is_stub(items[at])]
+        stubs = [items[at] for items, at in slots]
+        bodies = await self._call(Command(), ("HMGET", self._attachments, *stubs)) if stubs else []
+        for (items, at), body in zip(slots, bodies, strict=True):
+            items[at] = body or b""
+        return all(bodies)
 
     async def _scan(self, script: str, *args: Any) -> list[Any]:
         found, cursor = [], b"0"

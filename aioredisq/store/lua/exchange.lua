@@ -135,5 +135,6 @@ if not outcomes then
     end
   end
 end
+drop_unused_uploads(FIRST, 2)
 commit()
 return { outcomes, stamp, claimed, wait, is_limited and 1 or 0, events }

@@ -97,5 +97,6 @@ if not reply then
   reply = push_all()
   save_receipt(META, sender, number, reply)
 end
+drop_unused_uploads(FIRST, 3)
 commit()
 return reply

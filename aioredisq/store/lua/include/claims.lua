@@ -72,7 +72,7 @@ local function claim(stamp, needed, ahead)
       elseif has(doc, EXPIRES) and is_past_deadline(doc) then
         cancel_as_expired(doc)
       elseif not check_keys or doc.key == '' or key_lets_start(doc) then
-        local body = doc.flags % 2 ~= BODY and '' or attachment(doc, BODY)
+        local body = outside_body(doc)
         if body then
           owners[id] = stamp
           write('HSET', RUNNING, id, stamp)

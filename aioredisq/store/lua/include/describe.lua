@@ -24,7 +24,7 @@ local function describe(ids, wants_body)
         break
       end
       description = {
-        record_of(doc), owners[id] or '', with_body and attachment(doc, BODY) or '',
+        record_of(doc), owners[id] or '', with_body and outside_body(doc) or '',
         attachment(doc, ERROR) or '', attachment(doc, PROGRESS) or '', blocker_of(doc) or '',
       }
       bytes = bytes + #description[1] + #description[4] + #description[5]

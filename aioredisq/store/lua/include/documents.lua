@@ -16,6 +16,8 @@ local EXPIRES = 512 -- has a deadline in TIMERS
 local ALONE = 1024 -- is running alone in its consumer
 local WAS_SCHEDULED, WAS_WAITING = 2048, 4096
 local OVERDUE = 8192 -- its deadline passed while it was claimed
+local UPLOADED = 16384 -- its body is the stub of an upload (see uploads.py); the highest flag
+local STUB_SIZE, STUB_MARK = 19, 193
 
 local band, bor = bit.band, bit.bor
 local function has(doc, flags)
@@ -146,19 +148,54 @@ local function detach(doc, kinds)
   end
 end
 
-local function set_body(doc, label, body)
-  doc.label = label
-  if #body > INLINE_BYTES then
-    attach(doc, BODY, body)
-    body = pack('>I4', #body)
+local function drop_body(doc)
+  if doc.flags >= UPLOADED then
+    doc.flags = doc.flags - UPLOADED
+    write('HDEL', ATTACHMENTS, doc.body:sub(doc.body_at))
   elseif doc.flags % 2 == BODY then
     detach(doc, BODY)
   end
-  doc.body, doc.body_at = body, 1
+end
+
+local function set_body(doc, label, body)
+  drop_body(doc)
+  if #body > INLINE_BYTES then
+    attach(doc, BODY, body)
+    body = pack('>BI4', 0, #body) -- the size is where a stub has it
+  elseif #body == STUB_SIZE and body:byte() == STUB_MARK then
+    doc.flags = doc.flags + UPLOADED
+  end
+  doc.label, doc.body, doc.body_at = label, body, 1
 end
 
 local function body_size(doc)
-  return doc.flags % 2 == BODY and unpack_from('>I4', doc.body, doc.body_at) or #doc.body - doc.body_at + 1
+  if doc.flags % 2 == BODY or doc.flags >= UPLOADED then
+    return unpack_from('>I4', doc.body, doc.body_at + 1)
+  end
+  return #doc.body - doc.body_at + 1
+end
+
+-- The body if it is attached, its stub if it was uploaded, or else ''. False if it is missing.
+local function outside_body(doc)
+  if doc.flags >= UPLOADED then
+    local stub = doc.body:sub(doc.body_at)
+    return call('HEXISTS', ATTACHMENTS, stub) == 1 and stub
+  end
+  return doc.flags % 2 ~= BODY and '' or attachment(doc, BODY)
+end
+
+-- Deletes the uploads that came with this call and that their documents have not adopted. From
+-- `first`, ARGV has four arguments for each document, with the id `id_offset` before the body.
+local function drop_unused_uploads(first, id_offset)
+  for at = first + 3, #ARGV, 4 do
+    local body = ARGV[at]
+    if #body == STUB_SIZE and body:byte() == STUB_MARK then
+      local doc = find(ARGV[at - id_offset])
+      if not doc or doc.body:sub(doc.body_at) ~= body then
+        write('HDEL', ATTACHMENTS, body)
+      end
+    end
+  end
 end
 
 -- An error of our own, in the form that consumers write.

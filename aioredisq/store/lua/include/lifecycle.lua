@@ -132,7 +132,8 @@ end
 
 local function erase(doc)
   wind_up(doc, false)
-  detach(doc, BODY + ERROR + PROGRESS)
+  drop_body(doc)
+  detach(doc, ERROR + PROGRESS)
   set_state(doc, ABSENT)
   docs[doc.id] = nil
 end

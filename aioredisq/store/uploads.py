@@ -1,0 +1,61 @@
+"""Large bodies go around the scripts: Lua hashes and copies every string that it sees, which takes
+over a millisecond for each megabyte.
+
+Such a body is stored by a plain HSET, in one transaction with its script, under a random stub.
+The script gets the stub in its place, and either adopts the field or deletes it. Readers get the
+stub too, and fetch the field themselves. `lua/include/documents.lua` is the other half.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from aioredisq.connection.faults import ErrorReply
+from aioredisq.connection.link import Link, pack
+from aioredisq.connection.scripts import BoundScript, Command
+from aioredisq.names import TOKEN_SIZE, new_token
+
+LARGE = 32 * 1024
+
+_MARK = b"\xc1"  # starts neither MessagePack nor JSON
+_STUB_SIZE = 1 + 4 + TOKEN_SIZE
+
+
+def is_stub(body: bytes) -> bool:
+    return len(body) == _STUB_SIZE and body.startswith(_MARK)
+
+
+class Upload(Command):
+    """A script call whose arguments at `positions` are uploaded."""
+
+    def __init__(self, script: BoundScript, hash_key: str, positions: list[int]) -> None:
+        self._script = script
+        self._hash_key = hash_key
+        self._positions = positions
+
+    async def send(self, link: Link, args: tuple[Any, ...]) -> list[Any]:
+        reply = await self._transact(link, args, self._script.pack)
+        if isinstance(reply, ErrorReply) and reply.code == "NOSCRIPT":
+            reply = await self._transact(link, args, self._script.pack_with_source)
+        return [reply]
+
+    async def _transact(
+        self, link: Link, args: tuple[Any, ...], pack_script: Callable[[tuple[Any, ...]], bytes]
+    ) -> Any:
+        # Each attempt has its own stubs, so clearing up after one cannot harm an earlier one.
+        stubbed, chunks, stubs = list(args), [pack(("MULTI",))], []
+        for at in self._positions:
+            body = args[at]
+            stubbed[at] = stub = _MARK + len(body).to_bytes(4) + new_token().encode()
+            head = pack(("HSET", self._hash_key, stub, b"")).removesuffix(b"$0\r\n\r\n")
+            chunks[-1] += b"%b$%d\r\n" % (head, len(body))
+            chunks += (body, b"\r\n")
+            stubs.append(stub)
+        chunks[-1] += pack_script(tuple(stubbed)) + pack(("EXEC",))
+        began, *queued, results = await link.send(chunks, len(stubs) + 3)
+        if isinstance(began, ErrorReply):
+            results = queued  # they have run without the transaction
+        elif isinstance(results, ErrorReply):
+            return next((it for it in queued if isinstance(it, ErrorReply)), results)
+        if isinstance(results[-1], ErrorReply):
+            await link.send(pack(("HDEL", self._hash_key, *stubs)))
+        return results[-1]
