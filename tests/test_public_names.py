@@ -1,0 +1,54 @@
+"""The public interface. A change to these lists is a change that users see."""
+
+import inspect
+
+import pytest
+
+import aioredisq
+from aioredisq import Counts, Delivery, Fail, Queue, QueueError, Retry, State, Status, errors
+
+NAMES = {
+    aioredisq: """
+        AccessDenied ConfigurationError ConsumerInfo Counts Delivery DeliveryLost DocumentCancelled
+        DocumentFailed DocumentTooLarge DuplicateDocument Fail Failure Finding Health
+        InvalidDocument Listing Page PushUncertain Queue QueueClosed QueueError QueueFull Rate
+        RedisUnavailable Retry Schedule ServerError State Status UnknownDocument check_server
+        current_delivery list_queues
+    """,
+    Queue: """
+        aclose cancel connects_to consume consume_batches consumers consuming counts delete
+        deliveries health held_keys list pause paused_keys purge push push_and_wait push_many
+        receive receive_many replay resume schedule schedules status stop unschedule wait_for
+        wait_for_state watch
+    """,
+    Delivery: "ack attempt cancelled doc extend fail id key progress release retry sync throttle",
+    Status: """
+        attempts blocked_by body consumer doc due_at error finished_at holds_key id key priority
+        progress pushed_at result size started_at state
+    """,
+    Counts: """
+        cancelled done failed held_keys oldest_ready_age paused processing ready scheduled
+        total_done waiting
+    """,
+}
+
+
+@pytest.mark.parametrize("owner", NAMES, ids=lambda owner: owner.__name__)
+def test_the_public_names(owner):
+    public = {
+        name
+        for name, value in inspect.getmembers(owner)
+        if not name.startswith("_") and not inspect.ismodule(value)
+    }
+    assert public == set(NAMES[owner].split()) == set(getattr(owner, "__all__", public))
+
+
+def test_the_states():
+    assert list(State) == ["scheduled", "waiting", "processing", "done", "failed", "cancelled"]
+
+
+def test_every_error_is_exported_and_belongs_to_one_tree():
+    for name, error in inspect.getmembers(errors, inspect.isclass):
+        if issubclass(error, Exception) and not name.startswith("_"):
+            assert getattr(aioredisq, name) is error
+            assert issubclass(error, QueueError) != (error in (Retry, Fail))
