@@ -16,7 +16,7 @@ from aioredisq.connection.faults import ErrorReply, error_from_reply
 from aioredisq.connection.link import pack
 from aioredisq.connection.pool import Pool
 from aioredisq.connection.route import Route
-from aioredisq.connection.scripts import BoundScript, Command
+from aioredisq.connection.scripts import BoundScript
 from aioredisq.connection.subscription import listen
 from aioredisq.documents import ConsumerInfo, Counts, State
 from aioredisq.durations import millis_to_moment, to_millis
@@ -27,7 +27,7 @@ from aioredisq.store.messages import MAX_BATCH, encode_settings, is_successor
 from aioredisq.store.records import Snapshot, read_claim
 from aioredisq.store.registry import Registry
 from aioredisq.store.scripts import load_script
-from aioredisq.store.uploads import LARGE, Upload, is_stub
+from aioredisq.store.uploads import Upload, download, large_bodies
 from aioredisq.tasks import call_soon_if_open
 from aioredisq.telemetry import metrics, switches
 
@@ -63,10 +63,6 @@ def _always(reply: Any) -> bool:
 
 def _claims_a_key(reply: list[Any]) -> bool:
     return any(read_claim(record)[2] for record in reply[2][1::3])
-
-
-def _large_at(args: tuple[Any, ...], first_body: int) -> list[int]:
-    return [at for at in range(first_body, len(args), 4) if len(args[at]) > LARGE]
 
 
 def _snapshots(ids: Sequence[str], descriptions: list[list[bytes]]) -> list[Snapshot | None]:
@@ -138,13 +134,13 @@ class Store:
     # Producing
 
     def push(self, sender: str, number: int, documents: list[Any]) -> Awaitable[bytes]:
-        args = (sender, number, self._options.max_waiting or 0, *documents)
+        args: tuple[Any, ...] = (sender, number, self._options.max_waiting or 0, *documents)
         script = self._scripts["push"]
-        if max(map(len, documents[3::4])) > LARGE:
+        if large := large_bodies(args, 6):
             # A successor is stored whole, inside another attachment.
-            large = [at for at in _large_at(args, 6) if not is_successor(args[at - 1])]
-            return self._call(Upload(script, self._attachments, large), args, durable=_always)
-        return self._call(script, args, durable=_always)
+            large = [at for at in large if not is_successor(args[at - 1])]
+        command = Upload(script, self._attachments, large) if large else script
+        return self._call(command, args, durable=_always)
 
     async def make_room(self) -> bool:
         """Drop some outcomes if Redis is full. Returns whether that was needed and possible."""
@@ -159,9 +155,9 @@ class Store:
     async def exchange(self, args: tuple[Any, ...]) -> Exchange:
         """A key moves on only once a replica knows, so that a failover cannot run it twice."""
         script, reply = self._scripts["exchange"], None
-        if max(map(len, args[9::4]), default=0) > LARGE:
+        if large := large_bodies(args, 9):
             with suppress(QueueFull):  # a full Redis takes results only through the script
-                upload = Upload(script, self._attachments, _large_at(args, 9))
+                upload = Upload(script, self._attachments, large)
                 reply = await self._call(upload, args, durable=_claims_a_key)
         reply = reply or await self._call(script, args, durable=_claims_a_key)
         if any(reply[2][2::3]):
@@ -217,7 +213,7 @@ class Store:
         args = (-1 if max_body is None else max_body, *ids[:MAX_BATCH])
         while True:
             descriptions = await self._call(self._scripts["read"], args)
-            if await self._download([(it, 2) for it in descriptions if it]):
+            if await self._download_described(descriptions):
                 return _snapshots(ids, descriptions)
 
     async def watch(
@@ -227,7 +223,7 @@ class Store:
         args = (token, *(part for pair in interests for part in pair))
         while True:
             next_timer, seq, descriptions = await self._call(self._scripts["watch"], args)
-            if await self._download([(it, 2) for it in descriptions if it]):
+            if await self._download_described(descriptions):
                 return next_timer / 1000, seq, _snapshots([id for id, _ in interests], descriptions)
 
     async def counts(self, key: str) -> Counts:
@@ -290,16 +286,11 @@ class Store:
 
     async def _download_claimed(self, claimed: list[bytes]) -> None:
         # A body that has gone by now belongs to a claim that has been revoked.
-        await self._download([(claimed, at) for at in range(2, len(claimed), 3)])
+        slots = ((claimed, at) for at in range(2, len(claimed), 3))
+        await download(self.route, self._attachments, slots)
 
-    async def _download(self, slots: list[tuple[list[bytes], int]]) -> bool:
-        """Replace the stubs among these list items by their bodies. False if one has gone."""
-        slots = [(items, at) for items, at in slots if is_stub(items[at])]
-        stubs = [items[at] for items, at in slots]
-        bodies = await self._call(Command(), ("HMGET", self._attachments, *stubs)) if stubs else []
-        for (items, at), body in zip(slots, bodies, strict=True):
-            items[at] = body or b""
-        return all(bodies)
+    async def _download_described(self, descriptions: list[list[bytes]]) -> bool:
+        return await download(self.route, self._attachments, ((it, 2) for it in descriptions if it))
 
     async def _scan(self, script: str, *args: Any) -> list[Any]:
         found, cursor = [], b"0"

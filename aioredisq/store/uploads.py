@@ -6,22 +6,36 @@ The script gets the stub in its place, and either adopts the field or deletes it
 stub too, and fetch the field themselves. `lua/include/documents.lua` is the other half.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from aioredisq.connection.faults import ErrorReply
 from aioredisq.connection.link import Link, pack
+from aioredisq.connection.route import Route
 from aioredisq.connection.scripts import BoundScript, Command
 from aioredisq.names import TOKEN_SIZE, new_token
 
-LARGE = 32 * 1024
-
+_LARGE = 32 * 1024
 _MARK = b"\xc1"  # starts neither MessagePack nor JSON
 _STUB_SIZE = 1 + 4 + TOKEN_SIZE
 
 
-def is_stub(body: bytes) -> bool:
-    return len(body) == _STUB_SIZE and body.startswith(_MARK)
+def large_bodies(args: tuple[Any, ...], first_body: int) -> list[int]:
+    """Their positions in a script's arguments, which have four for each document."""
+    if max(map(len, args[first_body::4]), default=0) <= _LARGE:
+        return []
+    return [at for at in range(first_body, len(args), 4) if len(args[at]) > _LARGE]
+
+
+async def download(route: Route, hash_key: str, slots: Iterable[tuple[list[bytes], int]]) -> bool:
+    """Replace the stubs among these list items by their bodies. False if one has gone."""
+    wanted = [(it, at) for it, at in slots if len(it[at]) == _STUB_SIZE and it[at][:1] == _MARK]
+    if not wanted:
+        return True
+    bodies = await route.call(Command(), ("HMGET", hash_key, *(it[at] for it, at in wanted)))
+    for (items, at), body in zip(wanted, bodies, strict=True):
+        items[at] = body or b""
+    return all(bodies)
 
 
 class Upload(Command):
