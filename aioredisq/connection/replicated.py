@@ -74,17 +74,22 @@ class Replicated(Topology, ABC):
     def needs_confirming(self, slot: int, min_replicas: int | None) -> bool:
         return self._shards[slot].can_fail_over if min_replicas is None else min_replicas > 0
 
-    async def confirm(self, link: Link, slot: int, min_replicas: int | None) -> None:
+    def replicas_in_step(self, node: Node) -> int:
+        return 0 if node in self._short_of_replicas else self._replica_counts.get(node, 0)
+
+    async def confirm(
+        self, link: Link, slot: int, min_replicas: int | None, count: int | None
+    ) -> None:
         """By default, wait for every healthy replica, since any of them may be the one promoted.
         Fewer will do only if the witnesses, asked after the write, have no failover under way."""
         if min_replicas is not None:
-            return await super().confirm(link, slot, min_replicas)
+            return await super().confirm(link, slot, min_replicas, count)
         node = link.node
-        wanted = expected = self._replica_counts.get(node, 0)
-        if not expected or node in self._short_of_replicas:
+        expected = self._replica_counts.get(node, 0)
+        if count is None:
             # Waiting for a replica that is not there would stall every batch.
-            wanted = await _count_streaming(link, otherwise=min(expected, 1))
-        count = await count_replicas(link, wanted) if wanted else 0
+            wanted = self.replicas_in_step(node) or await _count_streaming(link, min(expected, 1))
+            count = await count_replicas(link, wanted) if wanted else 0
         if count >= max(expected, 1):
             self._short_of_replicas.discard(node)
             self._reported_alone.discard(node)

@@ -13,9 +13,9 @@ from aioredisq.connection.endpoint import Endpoint
 from aioredisq.connection.faults import ErrorReply, Setback, Unanswered
 from aioredisq.connection.link import Link
 from aioredisq.connection.pool import Pool
-from aioredisq.connection.scripts import Command
+from aioredisq.connection.scripts import BoundScript, Command
+from aioredisq.connection.topology import send_and_wait
 from aioredisq.errors import (
-    AccessDenied,
     ConfigurationError,
     QueueClosed,
     QueueError,
@@ -75,6 +75,7 @@ class Route:
         self._topology = endpoint.topology
         self._min_replicas = min_replicas
         self._allow_eviction = allow_eviction
+        self._last_confirmed: set[Command] = set()
 
     async def call(
         self,
@@ -94,11 +95,12 @@ class Route:
         while True:
             try:
                 link = self._idle_link(pool) or await self.link(pool)
-                (reply,) = await command.send(link, args)
-                if type(reply) is ErrorReply:
-                    reply = await command.recover(link, args, reply)
-                if durable and self.needs_confirming() and durable(reply):
-                    await self.confirm(link)
+                if durable and self.needs_confirming():
+                    reply = await self._call_confirmed(link, command, args, durable)
+                else:
+                    (reply,) = await command.send(link, args)
+                    if type(reply) is ErrorReply:
+                        reply = await command.recover(link, args, reply)
             except Setback as setback:
                 retries = retries or Retries(self, self.patience, started)
                 await retries.after(setback)
@@ -127,14 +129,32 @@ class Route:
     def needs_confirming(self) -> bool:
         return self._topology.needs_confirming(self.slot, self._min_replicas)
 
-    async def confirm(self, link: Link) -> None:
+    async def confirm(self, link: Link, count: int | None = None) -> None:
         try:
-            await self._topology.confirm(link, self.slot, self._min_replicas)
+            await self._topology.confirm(link, self.slot, self._min_replicas, count)
         except Setback as setback:
             setback.may_have_run = True
             raise
-        except AccessDenied as error:
+        except QueueError as error:
             raise Unanswered(f"the write could not be confirmed: {error}") from error
+
+    async def _call_confirmed(
+        self, link: Link, command: Command, args: tuple[Any, ...], durable: Callable[[Any], bool]
+    ) -> Any:
+        """A script that needed confirming last time takes WAIT along, to save a round trip."""
+        wanted = self._min_replicas or self._topology.replicas_in_step(link.node)
+        if wanted and isinstance(command, BoundScript) and command in self._last_confirmed:
+            reply, count = await send_and_wait(link, command.pack(args), wanted)
+        else:
+            (reply,), count = await command.send(link, args), None
+        if type(reply) is ErrorReply:
+            reply, count = await command.recover(link, args, reply), None
+        self._last_confirmed.discard(command)
+        if durable(reply):
+            await self.confirm(link, count)
+            if isinstance(command, BoundScript):
+                self._last_confirmed.add(command)
+        return reply
 
     def _idle_link(self, pool: Pool) -> Link | None:
         node = self._topology.known_primary(self.slot)
