@@ -1,0 +1,62 @@
+"""The group of commands, and the one place where an error becomes a line and an exit code."""
+
+import io
+import sys
+from collections.abc import Sequence
+
+import click
+
+from aioredisq import QueueError
+from aioredisq.cli import inspecting, operating, overview, pushing, serving
+from aioredisq.cli.arguments import prefix_option, url_option
+from aioredisq.cli.terminal import complain
+from aioredisq.cli.worker.command import worker
+
+_INTERRUPTED = 130
+
+
+@click.group(
+    commands=[
+        worker,
+        pushing.push,
+        overview.queues,
+        overview.stats,
+        overview.top,
+        overview.doctor,
+        inspecting.list_documents,
+        inspecting.show,
+        inspecting.wait,
+        operating.replay,
+        operating.cancel,
+        operating.delete,
+        operating.purge,
+        operating.pause,
+        operating.resume,
+        serving.dashboard,
+        serving.metrics,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@url_option
+@prefix_option
+@click.version_option(package_name="aioredisq")
+def root(url: str | None, prefix: str | None) -> None:
+    """Run workers, and inspect and operate queues on Redis."""
+
+
+def run(args: Sequence[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return root.main(args or ["--help"], "aioredisq", standalone_mode=False) or 0
+    except click.UsageError as error:
+        complain(" ".join(error.format_message().split()))
+        return error.exit_code
+    except click.ClickException as error:
+        complain(error.format_message())
+        return error.exit_code
+    except click.Abort:
+        return _INTERRUPTED
+    except (QueueError, ValueError, OSError) as error:  # the library's checks raise ValueError
+        complain(str(error))
+        return 1

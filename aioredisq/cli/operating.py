@@ -1,0 +1,146 @@
+"""Commands that change things: `replay`, `cancel`, `delete`, `purge`, `pause` and `resume`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+import click
+
+from aioredisq.cli.arguments import (
+    Refusal,
+    Server,
+    json_option,
+    key_option,
+    state_argument,
+    with_server,
+)
+from aioredisq.cli.terminal import counted, printable, report
+
+_NAMED_IN_ERROR = 5
+
+
+@click.command()
+@click.argument("name")
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--key", metavar="KEY", help="Replay this key's failures.")
+@click.option("--all", "is_all", is_flag=True, help="Replay every failure.")
+@json_option
+@with_server
+async def replay(
+    server: Server, name: str, ids: Sequence[str], key: str | None, is_all: bool, as_json: bool
+) -> None:
+    """Make failed documents wait again, with their attempts reset."""
+    if bool(ids) == (is_all or key is not None):
+        raise click.UsageError("give either ids, or --key, or --all")
+    async with server.existing(name) as queue:
+        if ids:
+            await _apply(queue.replay, ids, "replayed", "unknown or not failed", as_json)
+        else:
+            count = await queue.replay(key=key)
+            report(as_json, {"replayed": count, "skipped": []}, f"Replayed {counted(count)}.")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@json_option
+@with_server
+async def cancel(server: Server, name: str, ids: Sequence[str], as_json: bool) -> None:
+    """Cancel documents, interrupting those that are running."""
+    async with server.existing(name) as queue:
+        await _apply(queue.cancel, ids, "cancelled", "unknown, done or already cancelled", as_json)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@json_option
+@with_server
+async def delete(server: Server, name: str, ids: Sequence[str], as_json: bool) -> None:
+    """Delete documents, in any state."""
+    async with server.existing(name) as queue:
+        await _apply(queue.delete, ids, "deleted", "unknown", as_json)
+
+
+@click.command()
+@click.argument("name")
+@state_argument
+@key_option
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@json_option
+@with_server
+def purge(server: Server, name: str, state: str, key: str | None, yes: bool, as_json: bool) -> None:
+    """Delete all the documents in a state, after asking.
+
+    STATE is scheduled, waiting, processing, done, failed or cancelled.
+    """
+
+    async def count() -> int:
+        async with server.existing(name) as queue:
+            return int(getattr(await queue.counts(key=key), state))
+
+    async def delete_all() -> int:
+        async with server.queue(name) as queue:
+            return await queue.purge(state, key=key)
+
+    noun, found = f"{state} document", asyncio.run(count())
+    question = f"Delete {counted(found, noun)} of {_subject(name, key)}, for good?"
+    if found and not yes and not _agrees(question):
+        raise Refusal("nothing was deleted: answer y, or pass --yes")
+    deleted = asyncio.run(delete_all()) if found else 0
+    report(as_json, {"deleted": deleted}, f"Deleted {counted(deleted, noun)}.")
+
+
+@click.command()
+@click.argument("name")
+@key_option
+@json_option
+@with_server
+async def pause(server: Server, name: str, key: str | None, as_json: bool) -> None:
+    """Start nothing more on a queue or a key. Pushes go on."""
+    async with server.existing(name) as queue:
+        await queue.pause(key=key)
+    report(as_json, {"name": name, "key": key, "paused": True}, f"Paused {_subject(name, key)}.")
+
+
+@click.command()
+@click.argument("name")
+@key_option
+@json_option
+@with_server
+async def resume(server: Server, name: str, key: str | None, as_json: bool) -> None:
+    """Undo a pause."""
+    async with server.existing(name) as queue:
+        await queue.resume(key=key)
+    report(as_json, {"name": name, "key": key, "paused": False}, f"Resumed {_subject(name, key)}.")
+
+
+async def _apply(
+    operation: Callable[[str], Awaitable[bool]],
+    ids: Sequence[str],
+    participle: str,
+    why_not: str,
+    as_json: bool,
+) -> None:
+    ids = list(dict.fromkeys(ids))
+    outcomes = await asyncio.gather(*map(operation, ids))
+    skipped = [id for id, is_applied in zip(ids, outcomes, strict=True) if not is_applied]
+    count = len(ids) - len(skipped)
+    if count or as_json:
+        facts = {participle: count, "skipped": skipped}
+        report(as_json, facts, f"{participle.capitalize()} {counted(count)}.")
+    if skipped:
+        named = ", ".join(map(repr, skipped[:_NAMED_IN_ERROR]))
+        more = ", ..." if len(skipped) > _NAMED_IN_ERROR else ""
+        raise Refusal(f"{counted(len(skipped))} not {participle} ({why_not}): {named}{more}")
+
+
+def _agrees(question: str) -> bool:
+    try:
+        return click.confirm(printable(question), err=True)
+    except click.Abort:  # Ctrl-C, or nobody is there to ask
+        click.echo(err=True)
+        return False
+
+
+def _subject(name: str, key: str | None) -> str:
+    return f"queue {name!r}" if key is None else f"key {key!r} in queue {name!r}"

@@ -1,0 +1,1 @@
+"""`aioredisq worker`: consuming in this process, or in supervised ones."""

@@ -1,0 +1,74 @@
+"""Stopping a process in stages: gracefully, then at once, then by force."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from aioredisq.cli.worker.logs import logger
+
+LINGER = 5.0
+"""How long cancelled handlers have to exit, once the grace is over."""
+HASTY_LINGER = 2.0
+
+
+def on_stop_signals(handle: Callable[[], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        previous = signal.signal(number, lambda *_: handle())
+        if hasattr(os, "register_at_fork"):  # a process that a handler forks must stay killable
+            os.register_at_fork(after_in_child=partial(signal.signal, number, previous))
+
+
+class Stopper:
+    """Works from a thread, since the event loop may be the thing that is stuck. Its methods are
+    safe in a signal handler."""
+
+    def __init__(self, stop: Callable[[float], None], grace: float) -> None:
+        self._stop = stop
+        self._grace = grace
+        self._requests: SimpleQueue[bool] = SimpleQueue()  # whether each is urgent
+        self._was_signalled = False
+        self._is_quiet = False
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def gracefully(self) -> None:
+        self._requests.put(False)
+
+    def quietly(self) -> None:
+        """Gracefully, when nobody has asked and so nobody awaits an answer."""
+        self._is_quiet = True
+        self.gracefully()
+
+    def at_once(self) -> None:
+        self._requests.put(True)
+
+    def escalate(self) -> None:
+        self._requests.put(self._was_signalled)
+        self._was_signalled = True
+
+    def _run(self) -> None:
+        is_urgent = self._requests.get()
+        if not is_urgent:
+            self._stop(self._grace)
+            if not self._is_quiet:
+                logger.info("Stopping: handlers have %g s to finish", self._grace)
+            is_urgent = self._becomes_urgent_within(self._grace + LINGER)
+        if is_urgent:
+            self._stop(0)
+            logger.info("Stopping at once")
+            time.sleep(HASTY_LINGER)
+        # Python would wait for ever for a thread, or for a task that ignores cancellation.
+        logger.warning("Exiting while some code still runs")
+        os._exit(1)
+
+    def _becomes_urgent_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        try:
+            while not self._requests.get(timeout=max(deadline - time.monotonic(), 0)):
+                pass
+        except Empty:
+            return False
+        return True
