@@ -97,8 +97,6 @@ def _check_persistence(info: dict[str, str]) -> Finding:
 
 
 def _check_replicas(info: dict[str, str], can_fail_over: bool) -> Finding:
-    if info.get("role") == "slave":
-        return Finding("replicas", "error", "this server is a replica: connect to its primary")
     count = streaming_replicas(info)
     if not count:
         level: Literal["ok", "warning"] = "warning" if can_fail_over else "ok"

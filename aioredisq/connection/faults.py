@@ -42,6 +42,10 @@ class Setback(Exception):
         return self.code not in _NOT_NOW
 
     @property
+    def is_demotion(self) -> bool:
+        return self.code == "READONLY"
+
+    @property
     def is_migration(self) -> bool:
         return self.code in ("ASK", "TRYAGAIN")
 
@@ -74,4 +78,6 @@ def error_from_connecting(error: Exception) -> Exception:
         return ConfigurationError(f"the server's TLS certificate is not trusted: {error}")
     if isinstance(error, redis.exceptions.ResponseError) and error.status_code == "ERR":
         return ConfigurationError(f"Redis refused the connection's settings: {error}")
+    if isinstance(error, TimeoutError | redis.exceptions.TimeoutError):
+        return Setback("connecting timed out: check the address, and whether the server uses TLS")
     return Setback(str(error) or type(error).__name__)

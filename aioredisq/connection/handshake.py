@@ -4,7 +4,7 @@ import logging
 import re
 from typing import Any
 
-from aioredisq.connection.faults import ErrorReply, error_from_reply
+from aioredisq.connection.faults import ErrorReply, Setback, error_from_reply
 from aioredisq.connection.link import Link, pack
 from aioredisq.errors import AccessDenied, ConfigurationError
 
@@ -45,9 +45,13 @@ def streaming_replicas(info: dict[str, str]) -> int:
     return sum(int(lag[1]) <= 2 for lag in lags if lag)
 
 
-async def check_kind(link: Link, expected_mode: str) -> None:
-    """Refuse a server that is too old, or is not what the URL takes it for."""
-    (hello,) = await link.send(pack(("HELLO", 2)))
+async def check_kind(link: Link, expected_mode: str) -> dict[bytes, Any]:
+    """Refuse a server that is too old, or is not what the URL takes it for. Returns its HELLO."""
+    try:
+        (hello,) = await link.send(pack(("HELLO", 2)))
+    except Setback as setback:
+        hint = "check whether the server expects TLS or a client certificate"
+        raise Setback(f"{setback}, before any answer: {hint}") from None
     if isinstance(hello, ErrorReply):
         if "unknown command" in hello.text:
             raise ConfigurationError(f"the server is too old: {_NEEDED}")
@@ -63,6 +67,7 @@ async def check_kind(link: Link, expected_mode: str) -> None:
         raise ConfigurationError(
             f"the server runs in {mode} mode: connect with {_URL_FOR_MODE.get(mode, mode)}"
         )
+    return server
 
 
 class Handshake:
@@ -73,7 +78,8 @@ class Handshake:
         self._has_warned = False
 
     async def check(self, link: Link) -> None:
-        await check_kind(link, self._mode)
+        if (await check_kind(link, self._mode))[b"role"] == b"replica":
+            raise Setback("the server is a replica, not a primary")
         if (info := await read_info(link, "memory")) is not None:
             link.eviction_policy = unsafe_eviction_policy(info)
         elif not self._has_warned:

@@ -67,9 +67,8 @@ class Replicated(Topology, ABC):
         slots = {shard.slots[0] for report in self._reports for shard in report.shards}
         return sorted({await self.find_primary(slot) for slot in slots})
 
-    def doubt(self, slot: int) -> None:
-        self._is_doubted = True
-        self._doubted.send()
+    def doubt(self, setback: Setback) -> None:
+        self._refresh_soon()
 
     def needs_confirming(self, slot: int, min_replicas: int | None) -> bool:
         return self._shards[slot].can_fail_over if min_replicas is None else min_replicas > 0
@@ -146,6 +145,10 @@ class Replicated(Topology, ABC):
         """An earlier epoch is old news from a lone witness, but from several it means that the
         deployment has been set up afresh."""
         return len(reports) > 1 or is_majority(reports)
+
+    def _refresh_soon(self) -> None:
+        self._is_doubted = True
+        self._doubted.send()
 
     async def _follow(self) -> None:
         loop = asyncio.get_running_loop()

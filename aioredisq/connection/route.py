@@ -44,7 +44,7 @@ class Retries:
         endpoint = self._route.endpoint
         endpoint.setbacks += 1
         if setback.is_misdirected:
-            endpoint.topology.doubt(self._route.slot)
+            endpoint.topology.doubt(setback)
         self.may_have_run |= setback.may_have_run
         self._count += 1
         if self._count == 3 and not setback.is_migration:

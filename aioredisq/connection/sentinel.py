@@ -101,7 +101,7 @@ class SentinelTopology(Replicated):
 
     def _note_switch(self, event: bytes) -> None:
         if event.startswith(f"{self._service} ".encode()):
-            self.doubt(0)
+            self._refresh_soon()
 
 
 def _is_healthy(replica: dict[bytes, bytes]) -> bool:

@@ -52,8 +52,10 @@ class Topology:
     async def primaries(self) -> list[Node]:
         return [self._seeds[0]]
 
-    def doubt(self, slot: int) -> None:
-        """A call to this slot's primary failed, so what we know may be out of date."""
+    def doubt(self, setback: Setback) -> None:
+        """A call failed, so what we know of the primaries may be out of date."""
+        if setback.is_demotion:  # a managed service points the same address at the successor
+            self.on_demoted(self._seeds[0])
 
     def needs_confirming(self, slot: int, min_replicas: int | None) -> bool:
         return bool(min_replicas)

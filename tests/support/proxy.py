@@ -59,6 +59,10 @@ class Proxy:
         """How many are open."""
         return len(self._links)
 
+    def redirect(self, server):
+        """Send new connections to another server, as a change of DNS would."""
+        self._upstream = (self.host, server.port)
+
     def delay(self, seconds):
         """Add this much to each round trip, half in each direction."""
         self._latency = seconds / 2
