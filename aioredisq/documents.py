@@ -46,10 +46,8 @@ class Failure:
     traceback: str = ""
 
     @classmethod
-    def of(cls, error: BaseException | str) -> Self:
-        """Describe an exception or a message, clipping what is very long."""
-        if not isinstance(error, BaseException):
-            return cls("Fail", _clip(str(error), _MAX_MESSAGE))
+    def of(cls, error: BaseException) -> Self:
+        """Describe an exception, clipping what is very long."""
         report = traceback.TracebackException.from_exception(error)
         return cls(
             _clip(error.__class__.__name__, _MAX_MESSAGE),

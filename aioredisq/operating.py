@@ -30,7 +30,7 @@ class Operator:
         """To the documents that are in a state, in the order in which they are listed."""
         total, cursor = 0, b""
         while True:
-            ids, cursor = await self._store.page(state, key, cursor, _PAGE)
+            ids, cursor = await self._store.page(state, key, cursor, _PAGE, to_remove=True)
             if ids:
                 args = [part for id in ids for part in (id, state.value)]
                 reply, offset = await self._batchers[verb].submit(args, len(ids), 0)

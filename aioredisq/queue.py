@@ -47,7 +47,7 @@ from aioredisq.store.keys import check_prefix
 from aioredisq.store.messages import encode
 from aioredisq.store.store import Store
 from aioredisq.sync import SyncQueue
-from aioredisq.tasks import finish
+from aioredisq.tasks import finish, spawn
 from aioredisq.telemetry import switches
 
 _ROOM_TIMEOUT = 30.0
@@ -490,16 +490,25 @@ class Queue(Generic[T, R]):
         seconds, loop = to_seconds("grace", grace), asyncio.get_running_loop()
         self._stops += 1
         if session := self._sessions.get(loop):
-            await finish(self._close(session, seconds, asyncio.current_task()), "close")
+            if session.is_handler(closer := asyncio.current_task()):
+                session.stop(seconds)
+                spawn(self._close(session, seconds, None), "close")  # it waits for this handler
+            else:
+                await finish(self._close(session, seconds, closer), "close")
 
     async def __aenter__(self) -> Self:
-        self._session().entered += 1
+        """The end of the outermost block closes the queue, unless other code was using it before
+        that block and still is."""
+        session = self._session()
+        if not session.entered:
+            session.is_borrowed = session.is_in_use
+        session.entered += 1
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if session := self._sessions.get(asyncio.get_running_loop()):
-            session.entered -= 1
-            if session.entered <= 0:
+            session.entered = max(session.entered - 1, 0)
+            if not session.entered and not (session.is_borrowed and session.is_in_use):
                 await self.aclose(_GRACE if kind is None or issubclass(kind, Exception) else 0)
 
     async def _close(

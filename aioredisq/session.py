@@ -34,6 +34,7 @@ class Session:
         self.waiters = Waiters(store)
         self.loop = asyncio.get_running_loop()
         self.entered = 0  # how many `async with` blocks share it
+        self.is_borrowed = False  # whether it was already in use when the first of them began
         self._options = options
         self._documents = documents
         self._results = results
@@ -46,6 +47,14 @@ class Session:
                 Consumer(self.store, self._options, self._documents, self._results)
             )
         return self._consumers[-1]
+
+    @property
+    def is_in_use(self) -> bool:
+        consumers = (it for it in self._consumers if not it.is_leaving)
+        return self.waiters.is_in_use or any(it.takers or it.holdings.running for it in consumers)
+
+    def is_handler(self, task: object) -> bool:
+        return any(taker.runs(task) for it in self._consumers for taker in it.takers)
 
     def stop(self, grace: float) -> None:
         """Safe in any thread, and in a signal handler."""
@@ -99,6 +108,7 @@ async def _close_consumer(
 ) -> None:
     holdings = consumer.holdings
     consumer.stop(deadline, consumer.takers)
+    await asyncio.sleep(0)  # tasks that were just handed a delivery get to pick it up
     while not consumer.is_leaving:
         for claim in (*holdings.running, *holdings.lingering):
             # Nobody is left to settle what was handed to the closing task, or to a finished one.
@@ -111,6 +121,7 @@ async def _close_consumer(
                     abandon(claim)
                 else:
                     claim.end(verdict("release"))
+                claim.is_taken = True
         is_busy = holdings.running or any(taker.is_busy for taker in consumer.takers)
         if not is_busy:
             break

@@ -153,6 +153,10 @@ class Waiters:
         self._stale: dict[str, None] = {}
         self._wake = Signal()
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._watches)
+
     def add(self, watch: Watch) -> None:
         if (others := self._watches.get(watch.id)) is None:
             self._watches[watch.id] = [watch]

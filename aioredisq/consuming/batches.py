@@ -77,7 +77,7 @@ class BatchPool(Pool):
             if claim.is_taken:  # while the batch was gathering
                 claim.end(UNSTARTED)
             self._holdings.extend(claim)
-            claim.holder, claim.is_in_thread = task, self._call.is_threaded
+            claim.holder = task
             claim.interrupt = partial(self._interrupt, claim, batch)
         batch[:] = [claim for claim in batch if not claim.is_over]
         if not batch:
@@ -86,7 +86,7 @@ class BatchPool(Pool):
         spans = [span for it in batch if it.observation and (span := it.observation.span)]
         batch_span = traces.start_batch(self._holdings.queue, spans) if spans else None
         try:
-            outcomes = _outcomes(await self._call(deliveries, deliveries), len(batch))
+            outcomes = _outcomes(await self._call(deliveries, deliveries, batch), len(batch))
         except BaseException as error:
             self._handler_raised(batch, error)
         else:
@@ -108,12 +108,7 @@ class BatchPool(Pool):
         if is_cut_off:
             self._holdings.take_away(batch, "release")
         is_all_lost = all(it.is_taken or it.is_over for it in reversed(batch))
-        if (
-            is_all_lost
-            and claim.holder
-            and not claim.holder.cancelling()
-            and not claim.is_in_thread
-        ):
+        if is_all_lost and claim.holder and not claim.holder.cancelling():
             claim.holder.cancel()
 
     def _end(self, task: "asyncio.Task[None]") -> None:

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeAlias
 
+from aioredisq.consuming.claim import Claim
+
 Middleware: TypeAlias = Callable[[Any, Callable[[], Any]], Any]
 """`middleware(delivery, call_next)` returns the result. An `async def` runs on the event loop and
 awaits `call_next()`. A plain `def` runs in a plain handler's own thread."""
@@ -46,11 +48,11 @@ class Call:
         self._in_thread = middleware[sum(kinds) :]
         self._threads = ThreadPoolExecutor(threads, "aioredisq") if self.is_threaded else None
 
-    def __call__(self, argument: Any, subject: Any) -> Awaitable[Any]:
+    def __call__(self, argument: Any, subject: Any, claims: Sequence[Claim]) -> Awaitable[Any]:
         """The handler gets `argument`, and middleware gets `subject`."""
         call = partial(self.handler, argument)
         if self.is_threaded:
-            call = partial(self._in_own_thread, subject, call)
+            call = partial(self._in_own_thread, subject, claims, call)
         result: Awaitable[Any] = _nest(self._on_loop, subject, call)
         return result
 
@@ -58,18 +60,26 @@ class Call:
         if self._threads:
             self._threads.shutdown(wait=False)
 
-    async def _in_own_thread(self, subject: Any, call: Callable[[], Any]) -> Any:
+    async def _in_own_thread(
+        self, subject: Any, claims: Sequence[Claim], call: Callable[[], Any]
+    ) -> Any:
         def work() -> tuple[Any, BaseException | None]:
             try:
                 return _nest(self._in_thread, subject, call), None
-            except StopIteration as error:  # a future cannot carry this one
+            except BaseException as error:  # a future would treat some of these as its own
                 return None, error
 
         loop = asyncio.get_running_loop()
+        for claim in claims:
+            claim.is_in_thread = True
         result, error = await loop.run_in_executor(
             self._threads, contextvars.copy_context().run, work
         )
-        if error:
+        for claim in claims:
+            claim.is_in_thread = False
+        if error is not None:
             raise error
+        if inspect.iscoroutine(result) and all(claim.is_taken for claim in claims):
+            return result.close()
         # A lambda around an async function looks plain. Its work must run, not be acknowledged.
         return await result if inspect.isawaitable(result) else result

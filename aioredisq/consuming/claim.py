@@ -28,8 +28,8 @@ class Claim:
     to settle."""
 
     __slots__ = (
-        "attached", "attempts", "body_at", "confirmation", "crashes", "deadline", "doc",
-        "holder", "holdings", "id", "interrupt", "is_in_loop", "is_in_thread", "is_over",
+        "attached", "attempts", "body_at", "confirmation", "crashes", "deadline", "doc", "holder",
+        "holdings", "id", "interrupt", "is_dropped", "is_in_loop", "is_in_thread", "is_over",
         "is_taken", "key", "label_at", "observation", "record", "stamp",
     )  # fmt: skip
 
@@ -45,8 +45,9 @@ class Claim:
         self.record = record
         self.attached = attached
         self.crashes, self.attempts, self.key, self.label_at, self.body_at = read_claim(record)
-        self.is_over = self.is_taken = self.is_in_loop = self.is_in_thread = False
-        self.holder: asyncio.Task[Any] | None = None  # the task that it was handed to
+        self.is_over = self.is_taken = self.is_dropped = False
+        self.is_in_loop = self.is_in_thread = False
+        self.holder: asyncio.Task[Any] | None = None  # the task that last had it
         self.observation: Observation | None = None
         self.interrupt: Callable[[], object] | None = None
         self.confirmation: Confirmation | None = None  # for the next settlement
@@ -83,14 +84,14 @@ class Claim:
         if delay is None:
             delay = options.delay_after(attempt, error)
         level = logging.INFO if isinstance(error, Retry) else logging.WARNING
-        self._end_badly(level, f"failed, and runs again in {delay:.3g} s", error)
-        return self._settle("retry", error, delay=delay, lingers=lingers)
+        reason = self._report(level, f"failed, and runs again in {delay:.3g} s", error)
+        return self._settle("retry", reason, delay=delay, lingers=lingers)
 
     def fail(self, error: BaseException, hold: bool | None = None, lingers: bool = False) -> None:
         if hold is None:
             hold = self.holdings.options.on_key_failure == "hold"
-        self._end_badly(logging.ERROR, "failed for good", error)
-        self._settle("fail", error, hold=hold, lingers=lingers)
+        reason = self._report(logging.ERROR, "failed for good", error)
+        self._settle("fail", reason, hold=hold, lingers=lingers)
 
     def discard(self, reason: str) -> None:
         self.log(logging.WARNING, f"was discarded: {reason}")
@@ -123,7 +124,10 @@ class Claim:
         if self.is_taken:
             ending, payload = UNSTARTED, b""  # says only that the code has exited
         holdings = self.holdings
-        holdings.outbox.add((ending, self.id, self.stamp, payload), self.confirmation)
+        if ending is UNSTARTED and not self.is_taken and not self.confirmation:
+            holdings.outbox.give_back((ending, self.id, self.stamp, payload))
+        else:
+            holdings.outbox.add((ending, self.id, self.stamp, payload), self.confirmation)
         holdings.forget(self)
         if self.observation:
             self.observation.end()
@@ -133,35 +137,51 @@ class Claim:
             level, self.holdings.queue, self.id.decode(), self.key, self.attempts + 1, what, error
         )
 
-    def _end_badly(self, level: int, what: str, error: BaseException) -> None:
-        if not self.is_over and not self.is_taken:
-            if self.observation:
-                self.observation.note_error(error)
-            is_deliberate = isinstance(error, Retry | Fail) or not error.__traceback__
-            self.log(level, f"{what}: {error!r:.500}", None if is_deliberate else error)
+    def _report(self, level: int, what: str, error: BaseException) -> bytes:
+        """Log a failure, and return it as it is stored."""
+        if self.is_over or self.is_taken:
+            return b""
+        if self.observation:
+            self.observation.note_error(error)
+        failure = Failure.of(error)
+        is_deliberate = isinstance(error, Retry | Fail) or not error.__traceback__
+        self.log(level, f"{what}: {str(failure)[:500]!r}", None if is_deliberate else error)
+        return encode_failure(failure)
 
     def _settle(
         self,
         verb: Verb,
-        error: BaseException | None = None,
+        reason: bytes = b"",
         *,
         delay: float = 0,
         hold: bool = False,
         lingers: bool = False,
     ) -> None:
+        lingers = lingers and not self.is_dropped
         ending = verdict(verb, delay, hold=hold, lingers=lingers)
-        payload = b"" if error is None else encode_failure(Failure.of(error))
         if lingers:
-            self.holdings.outbox.add((ending, self.id, self.stamp, payload))
+            self.holdings.outbox.add((ending, self.id, self.stamp, reason))
             self._mark_taken()
         else:
-            self.end(ending, payload)
+            self.end(ending, reason)
 
     def _mark_taken(self) -> None:
         self.is_taken = True
         self.holdings.set_aside(self)
-        if self.interrupt:
+        if self.is_dropped:
+            self.end(UNSTARTED)
+        elif self.interrupt and not self.is_in_thread:
             self.interrupt()
+
+    @property
+    def may_be_running(self) -> bool:
+        return self.is_in_thread or bool(self.holder and not self.holder.done())
+
+    def drop(self) -> None:
+        """No code can settle it any more, so it need not linger when it is taken away."""
+        self.is_dropped = True
+        if self.is_taken:
+            self.end(UNSTARTED)
 
     def expect_confirmation(self) -> "Confirmation":
         self.confirmation = asyncio.get_running_loop().create_future()

@@ -12,7 +12,7 @@ from aioredisq.consuming.heartbeat import Heartbeat
 from aioredisq.consuming.holdings import Holdings
 from aioredisq.consuming.lanes import Lanes
 from aioredisq.consuming.outbox import Outbox
-from aioredisq.consuming.taker import Taker
+from aioredisq.consuming.taker import CANCELLED_HANDLER_GRACE, Taker
 from aioredisq.errors import ConfigurationError, QueueError, RedisUnavailable
 from aioredisq.names import new_token
 from aioredisq.options import Options
@@ -133,6 +133,7 @@ class Consumer:
             self.is_leaving = True
             self.stop(self._loop.time(), self.takers)
             await cancel_and_wait(*self._loops.values())
+            await self._await_keyed_code()
             await self.lanes.blocking_pool.close()
             try:
                 async with asyncio.timeout(_PARTING_TIME):
@@ -148,13 +149,20 @@ class Consumer:
                 for timer in self._grace_timers:
                     timer.cancel()
 
+    async def _await_keyed_code(self) -> None:
+        """Only the end of the event loop, or a fatal error, finds any still running."""
+        self.holdings.take_away(self.holdings.running, "release")
+        keyed = [it for it in self.holdings.lingering if it.key and not it.is_in_thread]
+        if tasks := {it.holder for it in keyed if it.holder and it.holder.cancelling()}:
+            await asyncio.wait(tasks, timeout=CANCELLED_HANDLER_GRACE)
+
     async def _say_goodbye(self) -> None:
-        holdings = self.holdings
-        holdings.take_away(holdings.running, "release")
         while self.lanes.has_unsent:
             await self.lanes.exchange()
         # Keys whose code still runs stay ours until the lease ends.
-        if self._has_joined and not any(it.key and it.is_in_thread for it in holdings.lingering):
+        if self._has_joined and not any(
+            it.key and it.may_be_running for it in self.holdings.lingering
+        ):
             await self._store.leave(self.name)
 
     def _let_go(self, life: "asyncio.Task[None]") -> None:

@@ -152,7 +152,7 @@ class Lanes:
         if switches.is_metering:
             count_outcomes(self._store.name, settlements[::4], reply.outcomes)
         accept = partial(self._accept, number, reply, nudges if needed + ahead else None)
-        if reply.wait == MORE and len(reply.claimed) > 3 * _WORTH_DEFERRING:
+        if reply.wait == MORE and len(reply.claimed) > 3 * _WORTH_DEFERRING and self._is_wanted():
             # Unpacking takes a while, so Redis gets its next batch to work on first.
             self._arriving = len(reply.claimed) // 3
             self._loop.call_soon(accept)
@@ -184,6 +184,9 @@ class Lanes:
         if self._is_limited:
             return needed, 0
         return needed, max(min(ahead, 2 * ahead + short, self._most_at_once - needed), 0)
+
+    def _is_wanted(self) -> bool:
+        return any(not taker.is_stopped for taker in self._takers)
 
     def _next_number(self) -> int:
         self._number += 1
@@ -218,7 +221,7 @@ class Lanes:
             size = (len(claimed[-1]) + len(claimed[2])) // 2 + 1
             self._most_at_once = min(MAX_BATCH_BYTES // size + 1, MAX_BATCH)
             self._holdings.add(reply.stamp, claimed)
-            if not self._takers:
+            if not self._is_wanted():
                 self._holdings.hand_back()
         if nudges is not None:
             self._is_drained = reply.wait == EMPTY and nudges == self._nudges

@@ -35,6 +35,13 @@ class Outbox:
         elif confirmation:
             confirmation.set_result(False)
 
+    def give_back(self, settlement: Settlement) -> None:
+        """For claims in the order in which they came. Each batch puts its own at the very front of
+        the queue, so the newest leave first."""
+        if not self.is_closed:
+            self.entries.appendleft((settlement, None))
+            self.filled.send()
+
     def add_latest(self, update: tuple[bytes, ...]) -> None:
         """Add an update that replaces any like it for the same claim that has not left yet."""
         if (waiting := self._latest.get(update[:3])) is None:

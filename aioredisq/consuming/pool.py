@@ -9,11 +9,9 @@ from aioredisq.consuming.calls import Call
 from aioredisq.consuming.claim import Claim
 from aioredisq.consuming.consumer import Consumer
 from aioredisq.consuming.delivery import Delivery, current_claim
-from aioredisq.consuming.taker import SLICE, Taker
+from aioredisq.consuming.taker import CANCELLED_HANDLER_GRACE, SLICE, Taker
 from aioredisq.store.messages import verdict
 from aioredisq.tasks import finish
-
-_CANCELLED_HANDLER_GRACE = 5.0
 
 
 class Pool(Taker):
@@ -32,8 +30,19 @@ class Pool(Taker):
 
     @property
     def is_busy(self) -> bool:
-        limit = self.stop_by + (0 if self._call.is_threaded else _CANCELLED_HANDLER_GRACE)
-        return bool(self._calls) and self._loop.time() < limit
+        overtime = self._loop.time() - self.stop_by
+        calls = self._calls if overtime < 0 else self._cancellable_calls()
+        return bool(calls) and overtime < CANCELLED_HANDLER_GRACE
+
+    def runs(self, task: object) -> bool:
+        return task in self._calls
+
+    def _cancellable_calls(self) -> list[Any]:
+        return [
+            task
+            for task, claims in self._calls.items()
+            if not any(it.is_in_thread for it in claims)
+        ]
 
     async def run(self) -> None:
         try:
@@ -52,11 +61,11 @@ class Pool(Taker):
         for task, claims in list(self._calls.items()):
             is_settled = all(claim.is_over for claim in claims)
             self._holdings.take_away(claims, "release")
-            if is_settled and not self._call.is_threaded:
+            if is_settled and not any(claim.is_in_thread for claim in claims):
                 task.cancel()
         self._call.close()
-        if self._calls and not self._call.is_threaded:
-            await asyncio.wait(self._calls, timeout=_CANCELLED_HANDLER_GRACE)
+        if cancelled := self._cancellable_calls():
+            await asyncio.wait(cancelled, timeout=CANCELLED_HANDLER_GRACE)
         await self._consumer.leave_if_idle()
 
     def _handler_raised(self, claims: Sequence[Claim], error: BaseException) -> None:
@@ -65,7 +74,7 @@ class Pool(Taker):
         for claim in claims:
             if not is_exiting:
                 claim.raised(error)
-            elif claim.is_in_thread and isinstance(error, asyncio.CancelledError):
+            elif claim.is_in_thread:
                 claim.take_away("release")  # the thread runs on
             else:
                 claim.end(verdict("release"))
@@ -114,20 +123,19 @@ class HandlerPool(Pool):
         call, turn = self._call, self._turn
         task = claim.holder = asyncio.current_task()
         self.free -= 1
-        self._calls[task] = (claim,)
-        if call.is_threaded:
-            claim.is_in_thread = True
-        else:
-            claim.interrupt = task.cancel  # type: ignore[union-attr]
+        claims = self._calls[task] = (claim,)
+        claim.interrupt = task.cancel  # type: ignore[union-attr]
         current_claim.set(claim)
         if claim.observation:
             claim.observation.enter()
         try:
             result = await (
-                call.handler(claim.doc) if call.is_direct else call(claim.doc, Delivery(claim))
+                call.handler(claim.doc)
+                if call.is_direct
+                else call(claim.doc, Delivery(claim), claims)
             )
         except BaseException as error:
-            self._handler_raised((claim,), error)
+            self._handler_raised(claims, error)
         else:
             claim.ack(result)
         finally:

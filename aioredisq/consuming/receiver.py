@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, Self
 
 from aioredisq.consuming.claim import DONE, UNSTARTED, Claim
@@ -105,6 +107,32 @@ class Receiver(Taker):
         self.consumer.detach(self)
 
 
+class _Received(Delivery[T, R]):
+    """A delivery that only its holder can settle. It may be passed from task to task."""
+
+    __slots__ = ()
+
+    @property
+    def doc(self) -> T:
+        self._note_holder()
+        return super().doc
+
+    async def __aenter__(self) -> Self:
+        self._note_holder()
+        return await super().__aenter__()
+
+    def __del__(self) -> None:
+        claim = self._claim
+        if not claim.is_over:
+            give_up = partial(abandon, claim) if claim.is_in_loop else claim.drop
+            call_soon_if_open(claim.holdings.loop, give_up)
+
+    def _note_holder(self) -> None:
+        with suppress(RuntimeError):  # a thread has no task
+            if asyncio.get_running_loop() is self._claim.holdings.loop:
+                self._claim.holder = asyncio.current_task()
+
+
 async def receive(
     consumer: Consumer, least: int, most: int, timeout: float | None
 ) -> list[Delivery[Any, Any]]:
@@ -118,7 +146,7 @@ async def receive(
     task = asyncio.current_task()
     for claim in claims:
         claim.holder = task
-    return [Delivery(claim) for claim in claims]
+    return [_Received(claim) for claim in claims]
 
 
 class _Iterator:
@@ -128,6 +156,7 @@ class _Iterator:
     def __init__(self, open_consumer: Callable[[], Consumer | None]) -> None:
         self._open_consumer = open_consumer
         self._receiver: Receiver | None = None
+        self._outer = current_claim.get()  # the loop may be inside a handler or another loop
 
     def __aiter__(self) -> Self:
         return self
@@ -138,14 +167,14 @@ class _Iterator:
         receiver, self._receiver = self._receiver, None
         if receiver:
             if receiver.current:
-                _leave_body(receiver.current)
+                leave_body(receiver.current, self._outer)
             _leave(receiver)
             await finish(receiver.consumer.leave_if_idle(), "leave")
 
     def __del__(self) -> None:
         if receiver := self._receiver:
             if receiver.current:
-                _leave_body(receiver.current)
+                leave_body(receiver.current, self._outer)
             call_soon_if_open(receiver.loop, lambda: _leave(receiver))
 
     async def _next(self) -> Claim:
@@ -162,10 +191,10 @@ class _Iterator:
         return claim
 
 
-def _leave_body(claim: Claim) -> None:
-    """The code after a loop's body must not take the document's delivery or span for its own."""
+def leave_body(claim: Claim, outer: Claim | None = None) -> None:
+    """The code after a loop's body must not take that delivery or its span for its own."""
     if current_claim.get() is claim:
-        current_claim.set(None)
+        current_claim.set(outer)
         if claim.observation:
             claim.observation.exit()
 
@@ -181,16 +210,17 @@ class Documents(_Iterator, Generic[T]):
     """`async for doc in queue`. Only asking for the next document acknowledges the last."""
 
     async def __anext__(self) -> T:
-        claim = None
+        claim = previous = None
         if receiver := self._receiver:
             if previous := receiver.current:
                 receiver.current = None
                 previous.end(DONE)
                 if previous.observation:
-                    _leave_body(previous)
+                    leave_body(previous, self._outer)
             claim = receiver.next_at_once()
         if claim is None:
-            current_claim.set(None)
+            if previous:
+                leave_body(previous, self._outer)
             claim = await self._next()
             receiver = self._receiver
         assert receiver
@@ -203,22 +233,33 @@ class Documents(_Iterator, Generic[T]):
         return doc
 
 
-class _LoopDelivery(Delivery[T, R]):
-    """If it is dropped unsettled, nobody can settle it any more."""
-
-    __slots__ = ()
-
-    def __del__(self) -> None:
-        claim = self._claim
-        if not claim.is_over:
-            call_soon_if_open(claim.holdings.loop, lambda: abandon(claim))
-
-
 class Deliveries(_Iterator, Generic[T, R]):
     """`async for delivery in queue.deliveries()`. The caller settles each, whenever it likes."""
+
+    _last: Claim | None = None
 
     async def __anext__(self) -> Delivery[T, R]:
         claim = (self._receiver and self._receiver.next_at_once()) or await self._next()
         assert self._receiver
         claim.holder, claim.is_in_loop = self._receiver.body_task, True
-        return _LoopDelivery(claim)
+        self._last = claim
+        return _Received(claim)
+
+    def __del__(self) -> None:
+        super().__del__()
+        # A task that dies keeps its variables in its traceback, so that delivery is never dropped.
+        if (
+            (claim := self._last)
+            and not claim.is_over
+            and isinstance(task := claim.holder, asyncio.Task)
+        ):
+            watch = partial(task.add_done_callback, partial(_abandon_if_dead, claim))
+            call_soon_if_open(claim.holdings.loop, watch)
+
+
+def _abandon_if_dead(claim: Claim, task: "asyncio.Task[Any]") -> None:
+    if claim.holder is task and not claim.is_over:
+        if task.cancelled():
+            abandon(claim)
+        elif error := task.exception():
+            claim.retry(error, 0)

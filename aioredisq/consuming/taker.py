@@ -6,6 +6,7 @@ from aioredisq.errors import QueueError
 from aioredisq.tasks import Signal
 
 SLICE = 0.0015  # seconds of work that are claimed at once, and that run without yielding
+CANCELLED_HANDLER_GRACE = 5.0  # how long a stop waits for a cancelled handler's clean-up
 _MOST_AHEAD = 300
 _WARM_UP = 8
 
@@ -24,6 +25,10 @@ class Taker:
     @property
     def is_busy(self) -> bool:
         """Whether it has tasks of its own that closing the queue should wait for."""
+        return False
+
+    def runs(self, task: object) -> bool:
+        """Whether the task is one of those."""
         return False
 
     def feed(self) -> None:

@@ -12,7 +12,7 @@ from aioredisq.codec import Codec
 from aioredisq.documents import T
 from aioredisq.names import check_key, check_name, new_token
 from aioredisq.producing.keywords import check_priority
-from aioredisq.producing.producer import Producer
+from aioredisq.producing.producer import STRIDE, Producer
 from aioredisq.store.messages import MAX_BATCH_BYTES, PushOptions, encode
 from aioredisq.tasks import spawn
 from aioredisq.telemetry import switches, traces
@@ -41,7 +41,7 @@ class BulkPush(Generic[T]):
         self._key = "" if callable(key) else check_key(key)
         self._priority_of = priority
         self._timeout = timeout
-        self._group_limit = 4 * max(_GROUP // (1 + len(options.depends_on or ())), 1)
+        self._group_limit = STRIDE * max(_GROUP // (1 + len(options.depends_on or ())), 1)
         self._priority = options.priority
         options.plain = options.plain and not priority
         self._options = cache(
@@ -69,9 +69,7 @@ class BulkPush(Generic[T]):
         try:
             try:
                 if isinstance(docs, AsyncIterable):
-                    async for doc in docs:
-                        if overflow := self._add(doc):
-                            await self._send_group(overflow)
+                    await self._add_as_they_come(docs)
                 else:
                     for doc in docs:
                         if overflow := self._add(doc):
@@ -81,6 +79,7 @@ class BulkPush(Generic[T]):
                 raise
             await self._send_rest()
         except BaseException as error:
+            self._args = []
             if self._sending:
                 self._sending.cancel()
             with suppress(AttributeError):
@@ -88,6 +87,30 @@ class BulkPush(Generic[T]):
             error.add_note(f"push_many stored {len(self._stored):,} documents first: see .stored")
             raise
         return self._stored
+
+    async def _add_as_they_come(self, docs: AsyncIterable[T]) -> None:
+        loop = asyncio.get_running_loop()
+        async for doc in docs:
+            if self._sending and self._sending.done():
+                self._sending.result()
+            if overflow := self._add(doc):
+                await self._send_group(overflow)
+            if len(self._args) == STRIDE:
+                loop.call_soon(self._send_while_waiting)  # runs only if the source makes us wait
+
+    def _send_while_waiting(self, _: object = None) -> None:
+        sending = self._sending
+        if sending and not sending.done():
+            sending.remove_done_callback(self._send_while_waiting)
+            sending.add_done_callback(self._send_while_waiting)
+        elif self._args and not (sending and (sending.cancelled() or sending.exception())):
+            args, self._args = self._args, []
+            self._start_sending(args, self._size)
+            self._size = 0
+
+    def _start_sending(self, args: list[Any], size: int) -> None:
+        group = self._producer.push_group(args, size, self._stored, self._timeout)
+        self._sending = spawn(group, "push_many")
 
     def _add(self, doc: T) -> tuple[str, str, int, bytes] | None:
         """Adds a document to the group, or returns it if the group is full."""
@@ -104,10 +127,7 @@ class BulkPush(Generic[T]):
         return None
 
     async def _send_group(self, overflow: tuple[str, str, int, bytes]) -> None:
-        args, size = await self._take_group()
-        self._sending = spawn(
-            self._producer.push_group(args, size, self._stored, self._timeout), "push_many"
-        )
+        self._start_sending(*await self._take_group())
         id, key, priority, body = overflow
         self._args, self._size = [id, key, self._options(priority, False), body], len(body)
         await asyncio.sleep(0)  # puts the group on the wire before more are encoded
@@ -120,7 +140,6 @@ class BulkPush(Generic[T]):
     async def _take_group(self) -> tuple[list[Any], int]:
         """The next group, once the last is stored. If that failed, the group is dropped."""
         args, self._args = self._args, []
-        sending, self._sending = self._sending, None
-        if sending:
-            await sending
+        if self._sending:
+            await self._sending
         return args, self._size

@@ -234,11 +234,13 @@ class Store:
         return counts
 
     async def page(
-        self, state: State, key: str, cursor: bytes, size: int
+        self, state: State, key: str, cursor: bytes, size: int, *, to_remove: bool = False
     ) -> tuple[list[str], bytes]:
         if 0 < len(cursor) < 8:
             raise ValueError("not a cursor of this listing")
-        cursor, ids = await self._call(self._scripts["page"], (state.value, key, cursor, size))
+        cursor, ids = await self._call(
+            self._scripts["page"], (state.value, key, cursor, size, int(to_remove))
+        )
         return [id.decode() for id in ids], cursor
 
     async def stopped_keys(

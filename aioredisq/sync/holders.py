@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from aioredisq.consuming.delivery import Delivery, current_claim, current_delivery
-from aioredisq.consuming.receiver import _leave_body
+from aioredisq.consuming.receiver import leave_body
 from aioredisq.documents import R, T
 from aioredisq.sync.calls import iterate
 from aioredisq.sync.delivery import SyncDelivery
@@ -46,7 +46,7 @@ class Holder:
         async def next_delivery() -> Delivery[T, Any]:
             await anext(source)
             self.take(delivery := current_delivery())
-            _leave_body(delivery._claim)  # the body runs in the thread, not in this task
+            leave_body(delivery._claim)  # the body runs in the thread, not in this task
             return delivery
 
         for delivery in iterate(next_delivery):
@@ -57,7 +57,7 @@ class Holder:
             try:
                 yield delivery.doc
             finally:
-                _leave_body(claim)
+                leave_body(claim)
 
 
 class Holders(threading.local):

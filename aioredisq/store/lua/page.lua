@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
 -- One page of the ids in a state. A page may be short, or empty, before the end.
 --
--- ARGV: state, the key or '', cursor ('' at first), page size.
+-- ARGV: state, the key or '', cursor ('' at first), page size, 1 if the caller removes what it is
+--       given or 0.
 -- Returns: the next cursor ('' at the end), then the ids.
 --
 -- A cursor is the last seq at the start, the number of a source, and a position in that source.
@@ -80,8 +81,7 @@ local function sources()
     return { sorted_source(SCHEDULE, '', function(entry) return read_reference(entry, 7) end) }
   end
   local lines = sorted_source(LINES, '', id_after_key)
-  lines.skips = ADMITTED -- those are in the ready list
-  return {
+  local all = {
     ranked_source({ '-', '(' .. rank_of(0, 0) }),
     list_source(READY, function(entry)
       if entry == BELL then
@@ -90,8 +90,14 @@ local function sources()
       return read_reference(entry)
     end),
     ranked_source({ '[' .. rank_of(0, 0), '+' }),
-    lines,
   }
+  if ARGV[5] == '1' then
+    table.insert(all, 1, lines) -- first, since removing a key's head makes its next one ready
+  else
+    lines.skips = ADMITTED -- those are in the ready list
+    table.insert(all, lines)
+  end
+  return all
 end
 
 local ceiling, number, position = tally.seq, 1, ''

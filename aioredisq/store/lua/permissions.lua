@@ -10,8 +10,8 @@ local KEY_COMMANDS = {
   { 'HRANDFIELD', 'LLEN', 'LPOP', 'UNLINK' },
   { 'HDEL', 'HGET', 'HMGET', 'HSCAN', 'HSTRLEN', 'LINDEX', 'LPUSH', 'RPUSH', 'SADD', 'SMISMEMBER',
     'SREM', 'ZREM', 'ZSCAN', 'ZSCORE' },
-  { 'HINCRBY', 'HSET', 'LRANGE', 'LTRIM', 'ZADD', 'ZLEXCOUNT', 'ZRANGE', 'ZRANGEBYLEX',
-    'ZRANGEBYSCORE', 'ZREMRANGEBYRANK' },
+  { 'HINCRBY', 'HSET', 'LRANGE', 'LTRIM', 'ZADD', 'ZCOUNT', 'ZLEXCOUNT', 'ZRANGE',
+    'ZRANGEBYLEX', 'ZRANGEBYSCORE', 'ZREMRANGEBYRANK' },
   { 'LMOVE' },
   { 'BLMOVE' },
 }
@@ -31,6 +31,8 @@ end
 check('SADD', registry, key)
 check('SSCAN', registry, '0')
 check('EVALSHA', key, '1', key)
+check('MULTI')
+check('EXEC')
 check('PING')
 check('TIME')
 check('WAIT', '1', '1')
