@@ -267,6 +267,10 @@ class Store:
     async def set_paused(self, key: str, paused: bool) -> None:
         await self._call(self._scripts["pause"], (key, int(paused)), durable=_always)
 
+    async def hasten(self) -> bool:
+        """Skip some waits, for a test. Returns whether anything runs or may yet run."""
+        return bool(await self._scan("hasten"))
+
     # Recurring documents
 
     async def schedule(

@@ -1,0 +1,94 @@
+"""`capture`: pushes are checked and encoded as ever, and then recorded instead of sent."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, NoReturn, cast
+
+import msgspec
+
+from aioredisq.documents import T
+from aioredisq.durations import millis_to_moment
+from aioredisq.producing.producer import STORED, STRIDE, Producer
+from aioredisq.queue import Queue
+from aioredisq.store.messages import PushOptions
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pushed(Generic[T]):
+    """One push and its keywords. Durations are seconds."""
+
+    doc: T
+    """As a consumer would decode it."""
+    id: str
+    key: str | None
+    delay: float | None
+    at: datetime | None
+    if_exists: str
+    priority: int
+    expires: float | None
+    depends_on: list[str]
+
+
+@contextmanager
+def capture(queue: Queue[T, Any]) -> Iterator[list[Pushed[T]]]:
+    """Record this queue object's pushes, from any thread or event loop, with no server.
+
+    Every push is recorded, whether or not its id was used before. Calls other than `push` and
+    `push_many` need Redis, and raise `RuntimeError`.
+    """
+    recorder, outer = _Recorder(queue), vars(queue).get("_session")
+    vars(queue)["_session"] = lambda: _Session(recorder)
+    try:
+        yield recorder.pushes
+    finally:
+        del vars(queue)["_session"]
+        if outer:
+            vars(queue)["_session"] = outer
+
+
+class _Recorder(Generic[T]):
+    """The part of a store that a producer uses."""
+
+    def __init__(self, queue: Queue[T, Any]) -> None:
+        self.name = queue.name
+        self.pushes: list[Pushed[T]] = []
+        self._codec = queue._documents
+
+    async def push(self, sender: str, number: int, args: list[Any]) -> bytes:
+        pushes = [self._read(*args[at : at + STRIDE]) for at in range(0, len(args), STRIDE)]
+        self.pushes += pushes
+        await asyncio.sleep(0)  # as a real push does
+        return bytes([STORED]) * len(pushes)
+
+    async def register(self) -> None:
+        pass
+
+    def _read(self, id: str, key: str, packed: bytes, body: bytes) -> Pushed[T]:
+        options = msgspec.msgpack.decode(packed, type=PushOptions)
+        return Pushed(
+            doc=self._codec.decode(ord(options.label[0]), body),
+            id=id,
+            key=key or None,
+            delay=None if options.delay is None else options.delay / 1000,
+            at=None if options.at is None else millis_to_moment(options.at),
+            if_exists=options.if_exists,
+            priority=options.priority,
+            expires=None if options.expires is None else options.expires / 1000,
+            depends_on=options.depends_on or [],
+        )
+
+
+class _Session:
+    def __init__(self, recorder: _Recorder[Any]) -> None:
+        self.producer = Producer(cast(Any, recorder))
+        self.entered = 0
+        self._name = recorder.name
+
+    def __getattr__(self, part: str) -> NoReturn:
+        raise RuntimeError(
+            f"queue {self._name!r} is under testing.capture, which serves only push and "
+            "push_many; this call needs a server, such as the redis_url fixture's"
+        )
