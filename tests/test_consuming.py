@@ -461,3 +461,12 @@ async def test_an_error_in_a_consuming_block_comes_out_as_itself(queue):
             raise KeyError
     await queue.push(1)
     assert (await queue.receive(5)).doc == 1
+
+
+async def test_a_fast_consumer_holds_a_bounded_part_of_the_backlog(queue):
+    await queue.push_many(range(6000))
+    most = 0
+    async with queue.consuming(double, concurrency=50):
+        while (counts := await queue.counts()).done < 6000:
+            most = max(most, counts.processing)
+    assert 0 < most <= 2000

@@ -301,3 +301,35 @@ async def test_a_timed_out_delivery_cannot_settle_the_next_attempt(url):
         late, _ = await asyncio.gather(first.ack(1), second.ack(2), return_exceptions=True)
         assert isinstance(late, DeliveryLost)
         assert await queue.wait_for(id) == 2
+
+
+async def test_entering_a_loop_again_does_not_acknowledge_what_broke_it(queue):
+    first, _ = await queue.push_many([1, 2])
+    documents = aiter(queue)
+    for _ in range(2):
+        with suppress(KeyError):
+            async for _ in documents:
+                raise KeyError
+    await queue.aclose()
+    assert (await queue.status(first)).state is State.WAITING
+
+
+async def test_a_task_that_shares_an_iterator_cannot_acknowledge_anothers_document(queue):
+    started = []
+
+    async def work():
+        async for doc in documents:
+            started.append(doc)
+            await asyncio.Event().wait()
+
+    await queue.push_many([1, 2])
+    documents = aiter(queue)
+    tasks = [asyncio.create_task(work())]
+    await eventually(lambda: started)
+    tasks.append(asyncio.create_task(work()))
+    await eventually(lambda: len(started) == 2 or tasks[1].done())
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+    await queue.aclose()
+    assert (await queue.counts()).waiting == 2

@@ -413,3 +413,12 @@ async def test_large_documents_travel_among_small_ones(url):
         ids = await queue.push_many(docs)
         async with queue.consuming(lambda doc: docs.index(doc), concurrency=6):  # noqa: PLW0108
             assert [await queue.wait_for(id, timeout=20) for id in ids] == list(range(6))
+
+
+@pytest.mark.parametrize(("count", "size"), [(5000, 1), (260, 20_000)])
+async def test_a_batch_is_at_most_a_thousand_documents_and_a_mebibyte(url, server, count, size):
+    async with Queue("q", bytes, url=url) as queue:
+        await queue.push(b"")
+        before = script_calls(server)
+        await asyncio.gather(*(queue.push(bytes(size)) for _ in range(count)))
+        assert script_calls(server) - before > 5

@@ -194,3 +194,23 @@ async def test_a_running_consumer_stops_when_the_format_changes(url, server):
         server.call("HINCRBY", KEYS["META"], "format", 1)
         with pytest.raises(ConfigurationError, match="format 2"):
             await asyncio.wait_for(task, 10)
+
+
+async def test_replacing_one_document_again_and_again_takes_no_more_room(url, server):
+    async with Queue("q", int, url=url) as queue:
+        await queue.push_many(range(5000), id=lambda _: "x", if_exists="replace")
+        await asyncio.sleep(0.02)
+        assert sum(server.call("MEMORY USAGE", key) for key in server.call("KEYS", "*")) < 50_000
+        assert (await queue.counts()).oldest_ready_age > 0
+
+
+async def test_a_consumer_skips_deleted_documents_in_bulk(url, server):
+    def calls():
+        return server.info("commandstats")["cmdstat_evalsha"]["calls"]
+
+    async with Queue("q", int, url=url) as queue:
+        ids = await queue.push_many(range(2000))
+        await asyncio.gather(*map(queue.delete, ids[1:-1]))
+        before = calls()
+        assert [(await queue.receive(20)).doc for _ in range(2)] == [0, 1999]
+        assert calls() - before < 100
