@@ -105,7 +105,7 @@ class Counts:
     cancelled: int
     ready: int
     """Those that could start now: due, not paused, not behind their key, or left by a dead
-    consumer."""
+    consumer. The head of a paused or limited key counts until a consumer has passed it over."""
     held_keys: int
     oldest_ready_age: float
     """Seconds for which the next ready document has been ready; 0 if there is none."""

@@ -73,6 +73,8 @@ class Options:
         check_count("keep_bytes", self.keep_bytes, least=0, most=2**50)
         check_count("key_concurrency", self.key_concurrency, most=500)
         check_choice("on_key_failure", self.on_key_failure, ("hold", "skip"))
+        if self.reconnect_for > 300:  # Redis remembers a batch for twice as long
+            raise ValueError(f"reconnect_for must be at most 300 s, not {self.reconnect_for:g} s")
         if not callable(self.backoff):
             to_seconds("backoff", self.backoff)
         for name, least in (("max_running", 1), ("max_waiting", 1), ("min_replicas", 0)):

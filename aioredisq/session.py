@@ -84,12 +84,15 @@ class Session:
             error = str(failure)
         except TimeoutError:
             error = f"Redis did not answer within {_HEALTH_TIMEOUT:g} s"
+        is_answering = error is None
         loops: dict[str, bool] = {}
         if self._consumers and not self._consumers[-1].is_leaving:
             loops |= self._consumers[-1].health()
+        elif self._consumers and (fatal := self._consumers[-1].error):
+            loops["consumer"], error = False, error or str(fatal)
         if self.waiters.task:
             loops["waiters"] = not self.waiters.task.done()
-        return Health(error is None, loops, error)
+        return Health(is_answering, loops, error)
 
     async def close_consumers(self, grace: float, closer: "asyncio.Task[Any] | None") -> None:
         """Stop taking, let running code finish, settle, and leave."""
@@ -132,4 +135,5 @@ async def _close_consumer(
             consumer.detach(taker)
         await consumer.leave_if_idle()
     else:
+        await consumer.settle_down()
         await consumer.leave()

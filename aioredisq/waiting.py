@@ -102,7 +102,7 @@ class Watch:
         """The caller's push has returned. With a floor, it registered us, and nothing is read."""
         self.is_pushing, self._floor = False, floor
         if self._latest and (floor is None or self._latest.seq < floor):
-            self._latest, self._is_fresh = None, False
+            self._latest, self._is_fresh, self.missed_news = None, False, True
         if floor is None or self.missed_news:
             self._waiters.reread(self.id)
 

@@ -12,7 +12,7 @@ from aioredisq.errors import (
     ServerError,
 )
 
-_NOT_NOW = {"ASK", "BUSY", "LOADING", "NOREPLICAS", "TRYAGAIN"}
+_NOT_NOW = {"ASK", "BUSY", "LOADING", "MISCONF", "NOREPLICAS", "TRYAGAIN"}
 _NOT_HERE = {"CLUSTERDOWN", "MASTERDOWN", "MOVED", "READONLY", "UNBLOCKED"}
 _DENIED = {"NOAUTH", "NOPERM", "WRONGPASS"}
 _DENIED_IN_SCRIPT = ("The user executing the script", "ACL failure in script")

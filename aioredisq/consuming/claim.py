@@ -170,7 +170,7 @@ class Claim:
         self.holdings.set_aside(self)
         if self.is_dropped:
             self.end(UNSTARTED)
-        elif self.interrupt and not self.is_in_thread:
+        elif self.interrupt and not self.is_in_thread and not self.holdings.is_loop_ending():
             self.interrupt()
 
     @property

@@ -40,6 +40,7 @@ class Consumer:
         self.holdings = Holdings(store.name, options, documents, results, self.outbox, self._feed)
         self.lanes = Lanes(self.name, store, self.holdings, self.takers, self._request_audit)
         self.is_leaving = False
+        self.error: ConfigurationError | None = None
         self._store = store
         self._loop = asyncio.get_running_loop()
         self._heartbeat = Heartbeat(self.name, store, self.holdings, self._after_beat)
@@ -63,6 +64,7 @@ class Consumer:
             )
         }
         self.life = spawn(self._live(), "consumer")
+        self.holdings.is_loop_ending = self.life.cancelling
         store.endpoint.retain()
         store.endpoint.parting.add(self.life)
         self.life.add_done_callback(self._let_go)
@@ -102,9 +104,8 @@ class Consumer:
 
     async def leave_if_idle(self) -> None:
         self._idle_life = 0
-        if self.takers or self.holdings:
-            await self.settle_down()
-        else:
+        await self.settle_down()
+        if not self.takers and not self.holdings:
             await self.leave()
 
     async def leave(self) -> None:
@@ -176,6 +177,7 @@ class Consumer:
             try:
                 await work()
             except ConfigurationError as error:
+                self.error = error
                 self.stop(self._loop.time(), self.takers, error)
                 self.is_leaving = True
                 self._changed.send()

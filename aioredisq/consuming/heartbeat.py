@@ -71,14 +71,16 @@ class Heartbeat:
             is_first=not self._has_beaten,
         )
         now = self._loop.time()
-        was_in_doubt = had_setback or beat.has_joined or now > holdings.safe_until
+        if has_lapsed := beat.has_joined or now > holdings.safe_until:
+            holdings.term += 1  # what was claimed before now may have run elsewhere since
+            holdings.hand_back()
         self._has_beaten = True
         holdings.safe_until = sent_at + holdings.options.lease - self._margin
         self.close()
         self._cut_off = self._loop.call_at(holdings.safe_until, self._give_up_keys)
         self.beat_within(beat.next_work_in and max(beat.next_work_in / 1000, _SHORTEST_GAP))
         log_events(self._store.name, beat.events)
-        self._on_beat(beat, bool(was_in_doubt))
+        self._on_beat(beat, bool(had_setback or has_lapsed))
 
     def _note_setbacks(self) -> bool:
         setbacks, self._setbacks = self._setbacks, self._store.endpoint.setbacks

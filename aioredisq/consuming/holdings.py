@@ -41,6 +41,8 @@ class Holdings:
         self.lingering: set[Claim] = set()
         self.suspect: Claim | None = None  # runs alone, because it may be what crashes consumers
         self.safe_until = 0.0  # the lease is certainly ours until then
+        self.term = 0  # rises whenever the lease may have lapsed
+        self.is_loop_ending: Callable[[], object] = bool  # `asyncio.run` is cancelling every task
         self._decode = documents.decode
         self._on_available = on_available
         self.loop = asyncio.get_running_loop()
@@ -53,15 +55,15 @@ class Holdings:
     def __len__(self) -> int:
         return len(self.unstarted) + len(self.running) + len(self.lingering)
 
-    def add(self, stamp: bytes, claimed: list[bytes]) -> None:
+    def add(self, stamp: bytes, claimed: list[bytes], *, is_wanted: bool) -> None:
         switches.refresh()
         fields = iter(claimed)
         self.unstarted += [
             Claim(self, id, stamp, record, attached)
             for id, record, attached in zip(fields, fields, fields, strict=True)
         ]
-        if self.suspect:
-            self.hand_back(keep=self.suspect)
+        if self.suspect or not is_wanted:
+            self.hand_back(keep=self.suspect if is_wanted else None)
         self._on_available()
         if self._staleness_check is None and self.unstarted:
             self._check_staleness(None)

@@ -35,7 +35,7 @@ class Lanes:
         takers: list[Taker],
         request_audit: Callable[[], None],
     ) -> None:
-        self.unanswered: set[int] = set()  # batches whose claims we have not seen yet
+        self.unanswered: dict[int, int] = {}  # batches whose claims are unseen, and their terms
         self.blocking_pool = store.endpoint.new_pool(1)
         self._name = name
         self._store = store
@@ -107,7 +107,7 @@ class Lanes:
             except (Setback, QueueError) as error:
                 with suppress(RedisUnavailable):
                     await self.void_parked_claim()
-                self.unanswered.discard(number)
+                del self.unanswered[number]
                 self._request_audit()
                 self.nudge()
                 if isinstance(error, Setback):
@@ -190,7 +190,7 @@ class Lanes:
 
     def _next_number(self) -> int:
         self._number += 1
-        self.unanswered.add(self._number)
+        self.unanswered[self._number] = self._holdings.term
         return self._number
 
     def _arguments(self, lane: str, number: int, needed: int, ahead: int) -> tuple[Any, ...]:
@@ -212,7 +212,7 @@ class Lanes:
     def _accept(self, number: int, reply: Exchange, nudges: int | None) -> None:
         """`nudges` is their count when the claim was sent. If there has been one since, "nothing
         to give" may be out of date."""
-        self.unanswered.discard(number)
+        is_stale = self.unanswered.pop(number) != self._holdings.term
         self._arriving = 0
         self._is_limited = bool(reply.is_limited)
         if reply.events:
@@ -220,9 +220,7 @@ class Lanes:
         if claimed := reply.claimed:
             size = (len(claimed[-1]) + len(claimed[2])) // 2 + 1
             self._most_at_once = min(MAX_BATCH_BYTES // size + 1, MAX_BATCH)
-            self._holdings.add(reply.stamp, claimed)
-            if not self._is_wanted():
-                self._holdings.hand_back()
+            self._holdings.add(reply.stamp, claimed, is_wanted=self._is_wanted() and not is_stale)
         if nudges is not None:
             self._is_drained = reply.wait == EMPTY and nudges == self._nudges
             if reply.wait == NOT_A_MEMBER:

@@ -70,7 +70,7 @@ class Pool(Taker):
 
     def _handler_raised(self, claims: Sequence[Claim], error: BaseException) -> None:
         """Must be called from the `except` clause."""
-        is_exiting = isinstance(error, KeyboardInterrupt) or self._consumer.life.cancelling()
+        is_exiting = isinstance(error, KeyboardInterrupt) or self._holdings.is_loop_ending()
         for claim in claims:
             if not is_exiting:
                 claim.raised(error)

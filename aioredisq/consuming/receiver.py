@@ -10,20 +10,20 @@ from aioredisq.consuming.claim import DONE, UNSTARTED, Claim
 from aioredisq.consuming.consumer import Consumer
 from aioredisq.consuming.delivery import Delivery, current_claim
 from aioredisq.consuming.taker import SLICE, Taker
-from aioredisq.documents import R, T
+from aioredisq.documents import Failure, R, T
 from aioredisq.tasks import call_soon_if_open, finish
 
 _FIRST_LOOK_GRACE = 1.0
+_SHARED = "an iterator serves one task: give each its own `async for` over the queue"
 
 
 class Abandoned(Exception):
     """The error recorded for a document whose loop was left."""
 
 
-def abandon(claim: Claim) -> None:
-    claim.retry(
-        Abandoned("its `async for` loop was left by an exception, break or cancellation"), 0
-    )
+def abandon(claim: Claim, cause: BaseException | None = None) -> None:
+    how = f"by {Failure.of(cause)}" if cause else "by an exception, a break or a cancellation"
+    claim.retry(Abandoned(f"its `async for` loop was left {how}"), 0)
 
 
 class Receiver(Taker):
@@ -79,7 +79,7 @@ class Receiver(Taker):
         if self._given_at:
             self._measure(now - self._given_at)
         self._given_at = now
-        if now > self._slice_ends or self.is_stopped:
+        if now > self._slice_ends or not self.body_task or self.is_stopped:
             return None
         return self.consumer.holdings.take(now)
 
@@ -156,6 +156,7 @@ class _Iterator:
     def __init__(self, open_consumer: Callable[[], Consumer | None]) -> None:
         self._open_consumer = open_consumer
         self._receiver: Receiver | None = None
+        self._is_waiting = False
         self._outer = current_claim.get()  # the loop may be inside a handler or another loop
 
     def __aiter__(self) -> Self:
@@ -178,13 +179,18 @@ class _Iterator:
             call_soon_if_open(receiver.loop, lambda: _leave(receiver))
 
     async def _next(self) -> Claim:
+        if self._is_waiting:
+            raise RuntimeError(_SHARED)
         if self._receiver is None and (consumer := self._open_consumer()):
             self._receiver = Receiver(consumer)
+        self._is_waiting = True
         try:
             claim = await self._receiver.next() if self._receiver else None
         except BaseException:
             self._receiver = None  # a caller that timed out may ask again
             raise
+        finally:
+            self._is_waiting = False
         if claim is None:
             await self.aclose()
             raise StopAsyncIteration
@@ -208,6 +214,18 @@ def _leave(receiver: Receiver) -> None:
 
 class Documents(_Iterator, Generic[T]):
     """`async for doc in queue`. Only asking for the next document acknowledges the last."""
+
+    _has_looped = False
+
+    def __aiter__(self) -> Self:
+        """A second loop over the same iterator shows that the first did not finish its body."""
+        if self._has_looped and (receiver := self._receiver) and (claim := receiver.current):
+            if claim.may_be_running and claim.holder is not asyncio.current_task():
+                raise RuntimeError(_SHARED)
+            receiver.current = None
+            abandon(claim)
+        self._has_looped = True
+        return self
 
     async def __anext__(self) -> T:
         claim = previous = None
@@ -262,4 +280,4 @@ def _abandon_if_dead(claim: Claim, task: "asyncio.Task[Any]") -> None:
         if task.cancelled():
             abandon(claim)
         elif error := task.exception():
-            claim.retry(error, 0)
+            abandon(claim, error)

@@ -4,10 +4,9 @@
 -- `old` is an earlier push of the id, which has been taken out. Its dependents now wait for the
 -- new one, which must then keep its place: one of them may be behind it in the same line.
 local function create(id, key, options, body, pushed, old)
-  local group, place
+  local group
   if old then
     group = attachment(old, PARENT)
-    place = group and old.key == key and old.place or nil
     detach(old, PARENT)
     erase(old)
   end
@@ -17,7 +16,7 @@ local function create(id, key, options, body, pushed, old)
     attach(doc, PARENT, group)
   end
   if key ~= '' then
-    join_line(doc, place)
+    join_line(doc, group)
   end
   doc.priority = options.priority or 0
   if options.at or options.delay then

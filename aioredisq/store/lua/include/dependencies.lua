@@ -1,5 +1,6 @@
--- A document that others depend on has a group number. DEPENDENTS holds (group, reference)
--- members, and each dependent counts the parents that it still waits for.
+-- A document that others depend on has a group number, which is also a place in a line that is
+-- ahead of them all. DEPENDENTS holds (group, reference) members, and each dependent counts the
+-- parents that it still waits for.
 --#include runs
 
 local function cancel_as_orphan(doc)
@@ -21,7 +22,7 @@ local function depend_on(doc, parent_ids)
   for _, parent in ipairs(unfinished) do
     local group = attachment(parent, PARENT)
     if not group then
-      group = pack('>I7', next_seq())
+      group = parent.place ~= '' and parent.place or pack('>I7', parent.seq)
       attach(parent, PARENT, group)
     end
     write('ZADD', DEPENDENTS, '0', group .. reference_to(doc))

@@ -9,21 +9,6 @@
 
 local STATE_NAMES = { 'scheduled', 'waiting', 'done', 'failed', 'cancelled' }
 
--- Withdrawn entries at the head of the list go now, so that a purge frees memory as it proceeds.
-local function drop_withdrawn_head(count)
-  local references = call('LRANGE', READY, '0', count - 1)
-  local marks = references[1] and call('SMISMEMBER', WITHDRAWN, unpack(references)) or {}
-  local dropped = 0
-  while marks[dropped + 1] == 1 do
-    dropped = dropped + 1
-    write('SREM', WITHDRAWN, references[dropped])
-  end
-  if dropped > 0 then
-    call('LTRIM', READY, dropped, '-1')
-    tally.withdrawn = tally.withdrawn - dropped
-  end
-end
-
 local function operate(act)
   local sender, number = ARGV[1], ARGV[2]
   local reply = earlier_reply(META, sender, number)
@@ -40,9 +25,6 @@ local function operate(act)
       verdicts[i] = matches and act(doc) and '1' or '0'
     end
     run_timers()
-    if tally.withdrawn > 0 and tally.ready > 0 then
-      drop_withdrawn_head(#ids + 8)
-    end
     reply = table.concat(verdicts)
     save_receipt(META, sender, number, reply)
   end
