@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import threading
 
 import anyio
@@ -308,3 +309,11 @@ async def test_one_queue_serves_several_event_loops_at_once(queue):
     finally:
         queue.stop()
         await asyncio.wait_for(consumer, 10)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+async def test_a_loop_that_starts_tasks_eagerly_works_too(url):
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    async with Queue("q", int, url=url) as queue, queue.consuming(nothing, concurrency=3):
+        await asyncio.gather(*(queue.push_and_wait(n, timeout=10) for n in range(500)))
+        assert (await queue.counts()).done == 500
