@@ -8,7 +8,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 SERVERS = ROOT / ".nox" / "servers"
+PEERS = ROOT / ".nox" / "peers"
 NOX = "nox>=2025.2.9"
+NODE_RESQUE = "node-resque@9.7.1"
 
 
 def run_private_nox():
@@ -92,12 +94,20 @@ def chaos(session):
     session.run("python", "-m", "tests.chaos", *session.posargs)
 
 
+@nox.session
+def docs(session):
+    """Build the manual into .nox/site."""
+    install(session, "docs")
+    session.run("mkdocs", "build", *session.posargs)
+
+
 def install(session, *groups):
     pyproject = nox.project.load_toml(ROOT / "pyproject.toml")
     session.install("-e", ".[all]", *nox.project.dependency_groups(pyproject, *groups))
 
 
 def run_pytest(session):
+    provide_node_resque(session)
     # The tests mostly wait, so more workers than cores still pays.
     session.run("pytest", "--numprocesses=4", "--dist=worksteal", *session.posargs)
 
@@ -114,6 +124,13 @@ def provide_server(session):
         session.env["AIOREDISQ_SERVER"] = str(debian_server(session))
     else:
         session.error("install Redis 7 or later, for example with `sudo apt install redis-server`")
+
+
+def provide_node_resque(session):
+    """The tests that need it skip on a machine with no npm."""
+    if find("npm") and not (PEERS / "node_modules" / "node-resque").exists():
+        options = ["--no-package-lock", "--ignore-scripts", "--loglevel=error"]
+        session.run("npm", "install", "--prefix", PEERS, *options, NODE_RESQUE, external=True)
 
 
 def conda_server(session, name):

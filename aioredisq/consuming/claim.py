@@ -103,6 +103,7 @@ class Claim:
             if verb:
                 self._settle(verb, lingers=True)
             else:
+                metrics.add(metrics.LOST, self.holdings.queue)
                 self._mark_taken()
 
     def time_out(self, limit: float) -> None:

@@ -1,0 +1,64 @@
+site_name: aioredisq
+site_description: A reliable, asyncio-native queue on Redis
+site_dir: .nox/site
+strict: true
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - pymdownx.tasklist:
+      custom_checkbox: true
+  - pymdownx.superfences:
+      custom_fences:
+        - name: mermaid
+          class: mermaid
+          format: !!python/name:pymdownx.superfences.fence_code_format
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+
+nav:
+  - index.md
+  - Using it:
+      - pushing.md
+      - consuming.md
+      - waiting.md
+      - keys.md
+      - flow.md
+      - batches.md
+      - schedules.md
+      - typing.md
+      - sync.md
+      - testing.md
+      - sidekiq.md
+      - examples.md
+      - migrating.md
+  - Running it:
+      - production.md
+      - connecting.md
+      - guarantees.md
+      - operating.md
+      - cli.md
+      - dashboard.md
+      - telemetry.md
+      - monitoring.md
+      - performance.md
+  - Reference:
+      - reference.md
+      - internals.md
+      - contributing.md

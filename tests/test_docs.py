@@ -1,0 +1,44 @@
+"""The `python` blocks of each page run, in order, as one program. `py` blocks are fragments."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import Program
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\((?!https?:)([^)#]+)")
+
+RUNNER = """
+import ast, asyncio, sys
+code = compile(sys.argv[1], sys.argv[2], "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+if coroutine := eval(code, globals()):
+    asyncio.run(coroutine)
+"""
+
+
+def name_of(page):
+    return page.name
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=name_of
+)
+async def test_examples_run(page, url):
+    source = "\n".join(EXAMPLE.findall(page.read_text()))
+    with Program(RUNNER, url, source, page.name) as program:
+        assert await program.exited(timeout=60) == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    assert [it for it in LINK.findall(page.read_text()) if not (page.parent / it).exists()] == []
+
+
+def test_every_page_is_in_the_site_and_the_readme():
+    site, readme = (ROOT / "mkdocs.yml").read_text(), (ROOT / "README.md").read_text()
+    names = [page.name for page in PAGES[1:]]
+    assert [name for name in names if name not in site or f"docs/{name}" not in readme] == []
