@@ -410,3 +410,43 @@ async def test_the_latest_consumers_key_concurrency_applies(url, rival):
     assert (delivery.doc, await rival.receive(0)) == (1, None)
     assert (await rival.counts(key="k")).waiting == 1
     assert (await rival.status(delivery.id)).state is State.PROCESSING
+
+
+async def test_a_key_is_held_for_a_delivery_that_outlives_its_cancelled_loop(queue, rival):
+    """The loop was between bodies, so it had passed the delivery on and not abandoned it."""
+    backlog = asyncio.Queue()
+
+    async def dispatch():
+        async for delivery in queue.deliveries():
+            backlog.put_nowait(delivery)
+
+    await queue.push_many([1, 2], key="k")
+    dispatcher = asyncio.create_task(dispatch())
+    await eventually(backlog.qsize)
+    dispatcher.cancel()
+    await asyncio.wait([dispatcher])
+    assert await rival.receive(0.15) is None
+    await backlog.get_nowait().ack()
+    assert await drain(rival) == [2]
+
+
+async def test_a_key_is_held_by_a_thread_that_outlives_its_cancelled_loop(queue, rival):
+    started, may_exit = [], threading.Event()
+
+    def work(delivery):
+        started.append(delivery.doc)
+        may_exit.wait(20)
+
+    async def loop():
+        async for delivery in queue.deliveries():
+            await asyncio.to_thread(work, delivery)
+
+    await queue.push(1, key="k")
+    task = asyncio.create_task(loop())
+    await eventually(lambda: started)
+    task.cancel()
+    await asyncio.wait([task])
+    try:
+        assert await rival.receive(0.15) is None
+    finally:
+        may_exit.set()
