@@ -1,0 +1,173 @@
+"""Moves jobs from one of Ruby's queues into one of ours.
+
+A job is never in this process alone. A feed reads the oldest jobs and works out their documents;
+then one script pops them and stores the documents, if they are still the oldest.
+"""
+
+import asyncio
+import inspect
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from aioredisq.documents import Failure
+from aioredisq.errors import (
+    ConfigurationError,
+    DocumentTooLarge,
+    InvalidDocument,
+    QueueClosed,
+    RedisUnavailable,
+)
+from aioredisq.interop.job import Job
+from aioredisq.interop.promoter import Promoter
+from aioredisq.names import check_key, new_token
+from aioredisq.queue import Queue
+from aioredisq.store.messages import PushOptions, encode, encode_failure
+from aioredisq.store.ruby import RubyStore
+from aioredisq.store.source import Move, Source
+from aioredisq.store.store import Store
+from aioredisq.tasks import finish
+
+logger = logging.getLogger("aioredisq")
+
+KeyOf: TypeAlias = Callable[[Job], str | None]
+
+_TURN = 0.2  # seconds between looks at the schedules, and for a stop
+_HURRIED_TURN = 0.01
+_PAUSE_FOR_ROOM = 0.1
+_LONGEST_PREPARATION = 0.004  # a slow or failing key function must not hog the event loop
+_AS_MSGPACK = encode(PushOptions("m"))
+
+
+class _Target:
+    """All that a feed needs of a queue's insides."""
+
+    def __init__(self, queue: Queue[Job, Any]) -> None:
+        self.name = queue.name
+        self.codec = queue._documents
+        self.options = encode(PushOptions(self.codec.label))
+        self.max_waiting = queue._options.max_waiting
+        self._queue = queue
+        self._stops = queue._stops
+        with suppress(InvalidDocument):
+            if isinstance(self.codec.decode(ord("m"), encode(Job(id="probe"))), Job):
+                return
+        raise TypeError(f"a feed needs a queue of jobs, such as Queue({queue.name!r}, Job)")
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._queue._stops != self._stops
+
+    def store(self) -> Store:
+        return self._queue._session().store
+
+
+class Feed:
+    def __init__(
+        self,
+        queue: Queue[Job, Any],
+        source: str,
+        key_of: KeyOf | None,
+        *,
+        ruby: Callable[[], RubyStore],
+        is_closed: Callable[[], bool],
+        on_promotion: Callable[[bytes], bytes],
+    ) -> None:
+        if key_of is not None and (not callable(key_of) or inspect.iscoroutinefunction(key_of)):
+            raise TypeError(f"key must be a plain function of the job, not {key_of!r}")
+        self._target = _Target(queue)
+        self._source_name = source
+        self._key_of = key_of
+        self._ruby = ruby
+        self._is_closed = is_closed
+        self._on_promotion = on_promotion
+
+    async def run(self) -> None:
+        if self._is_stopped():
+            return
+        ruby, store = self._ruby(), self._target.store()
+        source = Source(store, ruby.keys, self._source_name, self._target.max_waiting)
+        promoters = [Promoter(source, key, self._on_promotion) for key in source.schedules]
+        try:
+            while not self._is_stopped():
+                with suppress(RedisUnavailable):  # the connection layer has logged it
+                    await self._check_database(ruby, store)
+                    await store.register()
+                    await self._keep_moving(source, promoters)
+        except QueueClosed:
+            if not self._is_stopped():
+                raise
+        finally:
+            await finish(source.close(), "close")
+
+    def _is_stopped(self) -> bool:
+        return self._target.is_stopped or self._is_closed()
+
+    async def _check_database(self, ruby: RubyStore, store: Store) -> None:
+        if not await ruby.is_reached_by(store.route):
+            raise ConfigurationError(
+                f"the queue {self._target.name!r} must be in the same Redis database as its "
+                f"source {self._source_name!r}: only there can a job move in one step"
+            )
+
+    async def _keep_moving(self, source: Source, promoters: list[Promoter]) -> None:
+        clock, may_have_jobs = asyncio.get_running_loop().time, True
+        while not self._is_stopped():
+            is_behind = False
+            for promoter in promoters:
+                is_behind |= await promoter.take_turn()
+            turn_ends = clock() + (_HURRIED_TURN if is_behind else _TURN)
+            while clock() < turn_ends and not self._is_stopped():
+                if not may_have_jobs:
+                    may_have_jobs = await source.wait_for_job(turn_ends - clock())
+                elif payloads := await source.peek():
+                    await self._move(source, payloads)
+                elif payloads is None:
+                    may_have_jobs = False
+                else:
+                    await asyncio.sleep(_PAUSE_FOR_ROOM)
+
+    async def _move(self, source: Source, payloads: list[bytes]) -> None:
+        jobs, deadline = [], time.monotonic() + _LONGEST_PREPARATION
+        for payload in payloads:
+            jobs.append(self._prepare(payload))
+            if time.monotonic() > deadline:
+                break
+        given_ids = [job.id for job in jobs]
+        in_use: set[str] = set()
+        while not self._is_stopped():
+            for index, job in enumerate(jobs):
+                if job.id in in_use:
+                    jobs[index] = self._prepare(job.payload, new_token())
+                in_use.add(jobs[index].id)
+            moved, in_use = await source.move(jobs)
+            if not in_use:
+                self._report(jobs[:moved], given_ids)
+                return
+
+    def _prepare(self, payload: bytes, id: str | None = None) -> Move:
+        """Whatever is wrong with a job, it must leave the source, and with all its bytes."""
+        job, key, failure = Job.from_payload(payload, id), "", b""
+        try:
+            job.args  # noqa: B018 - parses the payload
+            key = check_key(self._key_of(job)) if self._key_of else ""
+        except Exception as error:
+            failure = encode_failure(Failure.of(error))
+        try:
+            options, body = self._target.options, self._target.codec.encode(job)
+        except DocumentTooLarge as error:
+            options, body = _AS_MSGPACK, encode(job)
+            failure = failure or encode_failure(Failure.of(error.with_traceback(None)))
+        return Move(payload, job.id, key, options, body, failure)
+
+    def _report(self, moved: list[Move], given_ids: list[str]) -> None:
+        source, queue = self._source_name, self._target.name
+        for job, given_id in zip(moved, given_ids, strict=False):
+            if job.id != given_id:
+                message = "The id %r is in use in %r, so another job from %r with it is now %r"
+                logger.warning(message, given_id, queue, source, job.id)
+            if job.failure:
+                message = "Job %r from %r cannot be run, and is in the failed set of %r"
+                logger.error(message, job.id, source, queue)

@@ -1,0 +1,115 @@
+"""What `Sidekiq` and `Resque` share: connections, due times and feeding."""
+
+import asyncio
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine
+from datetime import datetime
+from typing import Any, Self
+
+from aioredisq.connection.address import Address, Client
+from aioredisq.durations import Duration, moment_to_millis, to_seconds
+from aioredisq.interop.feed import Feed, KeyOf
+from aioredisq.interop.job import Job
+from aioredisq.interop.pusher import Pusher
+from aioredisq.names import check_name
+from aioredisq.options import check_count
+from aioredisq.queue import Queue
+from aioredisq.store.ruby import RubyStore
+from aioredisq.store.ruby_keys import RubyKeys
+from aioredisq.tasks import finish
+
+
+def due_time(delay: Duration | None, at: datetime | None) -> float | None:
+    """Seconds since the epoch, or None if that is not in the future. As for Ruby's own clients,
+    the clock is this machine's."""
+    if at is None:
+        seconds = 0 if delay is None else to_seconds("delay", delay)
+        return time.time() + seconds if seconds else None
+    if delay is not None:
+        raise ValueError("give delay= or at=, not both")
+    due = moment_to_millis("at", at) / 1000
+    return due if due > time.time() else None
+
+
+class Peer(ABC):
+    def __init__(
+        self,
+        keys: RubyKeys,
+        url: str | None,
+        redis: Client | None,
+        min_replicas: int | None,
+        allow_eviction: bool,
+        reconnect_for: Duration,
+    ) -> None:
+        if min_replicas is not None:
+            check_count("min_replicas", min_replicas, least=0)
+        self._keys = keys
+        self._address = Address(url, redis)
+        self._route_options = {
+            "patience": to_seconds("reconnect_for", reconnect_for, least=0.1),
+            "min_replicas": min_replicas,
+            "allow_eviction": allow_eviction,
+        }
+        self._pushers: dict[tuple[int, asyncio.AbstractEventLoop], Pusher] = {}
+        self._closes = 0
+
+    def feed(
+        self, queue: Queue[Job, Any], *, source: str, key: KeyOf | None = None
+    ) -> Coroutine[Any, Any, None]:
+        """Move the jobs of one of Ruby's queues into `queue`, in order, as they arrive or fall due.
+
+        It runs through outages until it is cancelled, `queue` is stopped or closed, or this object
+        is closed. Any number of feeds may share a source.
+
+        Args:
+            queue: A queue of `Job`, in the same Redis database as the source.
+            source: The name of Ruby's queue. No Ruby worker should work it.
+            key: A function of the job. Jobs with the same key run one at a time, in order.
+
+        Raises:
+            ConfigurationError: The two are in different databases, or on a Cluster.
+        """
+        closes = self._closes
+        return Feed(
+            queue,
+            check_name("source", source),
+            key,
+            ruby=lambda: self._pusher().store,
+            is_closed=lambda: self._closes != closes,
+            on_promotion=self._on_promotion,
+        ).run()
+
+    async def aclose(self) -> None:
+        """End this object's feeds, finish its pushes and close this event loop's connections.
+        Using it again opens new ones."""
+        self._closes += 1
+        if pusher := self._pushers.pop((os.getpid(), asyncio.get_running_loop()), None):
+            await finish(pusher.close(), "close")
+
+    async def __aenter__(self) -> Self:
+        self._pusher().entered += 1
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if pusher := self._pushers.get((os.getpid(), asyncio.get_running_loop())):
+            pusher.entered -= 1
+            if pusher.entered <= 0:
+                await self.aclose()
+
+    @abstractmethod
+    def _on_promotion(self, payload: bytes) -> bytes:
+        """A scheduled job's payload, as it goes into its queue."""
+
+    def _pusher(self) -> Pusher:
+        here = (os.getpid(), asyncio.get_running_loop())
+        try:
+            return self._pushers[here]
+        except KeyError:
+            for pid, loop in list(self._pushers):
+                if loop.is_closed():
+                    self._pushers.pop((pid, loop), None)
+        store = RubyStore(self._address, self._keys, **self._route_options)
+        pusher = self._pushers[here] = Pusher(store)
+        return pusher
