@@ -52,6 +52,10 @@ def main() -> int:
         for measured, contender in workload.entries()
         if contender.name in arguments.contenders
     }
+    for contender in {entry.contender for entry in entries.values()}:
+        if missing := contender.missing():
+            print(f"Leaving out {contender.name}, which needs {missing}", file=sys.stderr)
+            entries = {key: it for key, it in entries.items() if it.contender != contender}
     if not entries:
         sys.exit("None of these contenders takes part in these workloads")
     for entry in entries.values():

@@ -22,6 +22,10 @@ class Contender(ABC):
     def home(self) -> Path:
         return ENVIRONMENTS / self.name
 
+    def missing(self) -> str | None:
+        """What it needs that the harness cannot install."""
+        return None
+
     def prepare(self) -> None:
         """Install the requirements, unless these very ones are there already."""
         stamp = self.home / "installed.txt"
@@ -72,6 +76,21 @@ class Node(Contender):
         return {**os.environ, "NODE_PATH": str(self.home / "node_modules")}
 
 
+class Ruby(Contender):
+    """Runs on the system's own Ruby, with the gem that it is named after."""
+
+    def missing(self) -> str | None:
+        probe = ["ruby", "-e", f"gem '{self.name}'"]
+        found = shutil.which("ruby") and subprocess.call(probe, stderr=subprocess.DEVNULL) == 0
+        return None if found else f"the {self.name} gem (Debian: apt install ruby-{self.name})"
+
+    def install(self) -> None:
+        """There is nothing to install."""
+
+    def driver_command(self) -> list[str | Path]:
+        return ["ruby", f"benchmarks/ruby/{self.adapter}.rb"]
+
+
 HIREDIS = "hiredis==3.5.0"
 REDIS_PY = ("redis==8.2.1", HIREDIS)
 IOREDIS = "ioredis@6.2.0"
@@ -79,6 +98,7 @@ IOREDIS = "ioredis@6.2.0"
 OURS = Python("aioredisq", "aioredisq:Aioredisq")
 BULLMQ = Node("bullmq-node", "bullmq", ("bullmq@6.9.0", IOREDIS))
 GROUPMQ = Node("groupmq", "groupmq", ("groupmq@1.1.0", IOREDIS))
+SIDEKIQ = Ruby("sidekiq", "driver")
 BARE = Python("redis-py", "bare:Bare", ("msgspec==0.23.0", *REDIS_PY))
 PYTHON_PEERS = (
     Python("arq", "arq:Arq", ("arq==0.28.0", "redis==5.3.1", HIREDIS)),
@@ -88,4 +108,4 @@ PYTHON_PEERS = (
     Python("pydocket", "docket:Pydocket", ("pydocket==0.36.4", *REDIS_PY)),
     Python("bullmq-python", "bullmq:BullMQ", ("bullmq==3.4.4", *REDIS_PY)),
 )
-CONTENDERS = (OURS, BULLMQ, GROUPMQ, *PYTHON_PEERS, BARE)
+CONTENDERS = (OURS, BULLMQ, GROUPMQ, *PYTHON_PEERS, BARE, SIDEKIQ)

@@ -8,7 +8,7 @@ from typing import Literal
 class Plan:
     """One trial. The driver picks its routine by `shape`; adapters read the options they know."""
 
-    shape: Literal["push", "drain", "call", "cancel", "overtake"]
+    shape: Literal["push", "drain", "call", "cancel", "overtake", "feed"]
     count: int = 100  # documents; a time-boxed workload starts from this and never goes below it
     size: int = 110  # of a document, as JSON
     echo: bool = False  # the result is the document's body rather than its number
@@ -16,6 +16,7 @@ class Plan:
     batch: int | None = None  # documents to a call of the bulk API
     concurrency: int = 1
     interface: Literal["consume", "iterate", "batches"] = "consume"
+    sidekiq: bool = False  # documents travel as the arguments of Sidekiq jobs
 
     keys: int | None = None  # documents take turns over this many keys
     priorities: int | None = None  # ... over this many priorities

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchmarks.contenders import BARE, BULLMQ, GROUPMQ, OURS, PYTHON_PEERS, Contender
+from benchmarks.contenders import BARE, BULLMQ, GROUPMQ, OURS, PYTHON_PEERS, SIDEKIQ, Contender
 from benchmarks.metrics import LATENCY, MEMORY, RATE, ROUND_TRIPS, Metric
 from benchmarks.plan import Plan
 
@@ -135,4 +135,12 @@ SIZES = tuple(
     for plan in (Plan("push"), Plan("drain", concurrency=10), Plan("call"))
 )
 
-GROUPS = {"core": CORE, "keys": KEYS, "flow": FLOW, "sizes": SIZES}
+TWICE_SIDEKIQ = (Versus((SIDEKIQ,), 2),)
+
+INTEROP = (
+    Workload("sidekiq-push-50", replace(PUSH.plan, sidekiq=True), TWICE_SIDEKIQ),
+    Workload("sidekiq-push-many", replace(PUSH_MANY.plan, sidekiq=True), TWICE_SIDEKIQ),
+    Workload("sidekiq-feed", Plan("feed", count=1000, keys=1000, sidekiq=True)),
+)
+
+GROUPS = {"core": CORE, "keys": KEYS, "flow": FLOW, "sizes": SIZES, "sidekiq": INTEROP}

@@ -38,6 +38,10 @@ class Adapter(ABC):
         self.plan = plan
         self.handler = handler
 
+    @classmethod
+    def for_plan(cls, plan: Plan) -> type["Adapter"]:
+        return cls
+
     @abstractmethod
     def connected(self) -> AbstractAsyncContextManager[None]: ...
 

@@ -7,7 +7,9 @@ from operator import itemgetter
 from typing import Any
 
 import aioredisq
+from benchmarks.plan import Plan
 from benchmarks.python.adapter import QUEUE, Adapter, Doc
+from benchmarks.python.sidekiq import AsSidekiq
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -20,6 +22,10 @@ async def pass_through(delivery: Any, call_next: Callable[[], Awaitable[Any]]) -
 
 
 class Aioredisq(Adapter):
+    @classmethod
+    def for_plan(cls, plan: Plan) -> type[Adapter]:
+        return AsSidekiq if plan.sidekiq else cls
+
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         plan = self.plan

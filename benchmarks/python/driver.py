@@ -1,6 +1,6 @@
 """Runs plans against one adapter, speaking the protocol that benchmarks/runner.py describes.
 
-benchmarks/node/driver.js does the same for Node: keep the two in step.
+benchmarks/node/driver.js and benchmarks/ruby/driver.rb do the same: keep them in step.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ class Routines:
 
     def __init__(self, adapter_type: type[Adapter], url: str, plan: Plan) -> None:
         self.plan = plan
-        self.adapter = adapter_type(url, plan, self.handle)
+        self.adapter = adapter_type.for_plan(plan)(url, plan, self.handle)
         body = "x" * (plan.size - FRAME_BYTES)
         self.docs = [
             {"n": n, "account": f"acct-{n % (plan.keys or 1000):04}", "body": body}
@@ -94,6 +94,16 @@ class Routines:
         with self.timed():
             await share_out(tickets, self.plan.callers, self.adapter.cancel)
         await self.expect_unfinished(0)
+
+    async def feed(self) -> None:
+        """From Sidekiq's queue into ours, with no consumer."""
+        await self.push_batches()
+        async with self.consuming():
+            with self.timed():
+                while await self.adapter.unfinished():  # noqa: ASYNC110 - as in all_acknowledged
+                    await asyncio.sleep(POLL)
+        fed = (await self.adapter.queue.counts()).waiting
+        check(fed == self.plan.count, f"the queue has {fed} jobs, not {self.plan.count}")
 
     async def overtake(self) -> None:
         """From push to handler, for documents on new keys behind a backlog on one."""
