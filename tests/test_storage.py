@@ -5,7 +5,16 @@ import asyncio
 import pytest
 import redis
 
-from aioredisq import ConfigurationError, Fail, Queue, QueueFull, Retry, State, UnknownDocument
+from aioredisq import (
+    ConfigurationError,
+    DocumentFailed,
+    Fail,
+    Queue,
+    QueueFull,
+    Retry,
+    State,
+    UnknownDocument,
+)
 from aioredisq.store.keys import queue_keys
 from tests.support import eventually
 
@@ -214,3 +223,12 @@ async def test_a_consumer_skips_deleted_documents_in_bulk(url, server):
         before = calls()
         assert [(await queue.receive(20)).doc for _ in range(2)] == [0, 1999]
         assert calls() - before < 100
+
+
+async def test_a_waiter_that_starts_on_a_full_redis_is_answered(own_server):
+    async with Queue("q", int, url=own_server.url) as queue:
+        id = await queue.push(1)
+        await (await queue.receive(5)).fail("before it filled")
+        own_server.call("CONFIG SET", "maxmemory", 1)
+        with pytest.raises(DocumentFailed, match="before it filled"):
+            await queue.wait_for(id, timeout=10)
