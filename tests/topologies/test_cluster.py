@@ -127,11 +127,12 @@ async def test_failovers_lose_nothing(caplog):
     with Cluster(replicas=1) as cluster:
         assert cluster.primary(ON_FIRST_SHARD) is cluster.nodes[0]
         async with traffic(cluster.url, ON_FIRST_SHARD) as load:
+            dead = await asyncio.to_thread(cluster.kill_primary, ON_FIRST_SHARD)
+            await load.flows()
+            assert "would not survive its loss" in caplog.text
+            await asyncio.to_thread(cluster.revive, dead)
             await asyncio.to_thread(cluster.failover, ON_FIRST_SHARD)
             await load.flows()
             successor = cluster.replica(ON_FIRST_SHARD)
             successor.call("CLUSTER", "FAILOVER", "TAKEOVER")
-            await asyncio.to_thread(cluster.settle)
-            await load.flows()
-            await asyncio.to_thread(cluster.kill_primary, ON_FIRST_SHARD)
-        assert "would not survive its loss" in caplog.text
+            await eventually(lambda: cluster.primary(ON_FIRST_SHARD) is successor)

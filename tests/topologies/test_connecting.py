@@ -16,7 +16,6 @@ from redis.credentials import CredentialProvider
 import aioredisq
 from aioredisq import AccessDenied, ConfigurationError, Queue, RedisUnavailable, check_server
 from aioredisq.connection.urls import read_url
-from aioredisq.store.scripts import load_script
 from tests.support import Proxy, Server, TlsServer, UnixServer, eventually
 from tests.topologies.workload import (
     blocked_clients,
@@ -219,10 +218,11 @@ def test_permission_check_knows_every_command(server):
         return commands.intersection(re.findall(r"'([A-Z]+)'", source))
 
     lua = Path(aioredisq.__file__).parent / "store" / "lua"
-    sources = [load_script(path.stem).source for path in lua.glob("*.lua")]
-    used = used_by("".join(source for source in sources if "META" in source))
+    for_ruby = ("resque", "ruby", "sidekiq", "source")
+    paths = [path for path in lua.rglob("*.lua") if not path.name.startswith(for_ruby)]
+    used = used_by("".join(path.read_text() for path in paths))
     assert "HSET" in used
-    assert used - used_by(load_script("permissions").source) == set()
+    assert used - used_by((lua / "permissions.lua").read_text()) == set()
 
 
 @pytest.mark.parametrize(

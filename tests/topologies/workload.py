@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import re
 from collections import defaultdict
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from aioredisq import PushUncertain, Queue, RedisUnavailable, State, list_queues
@@ -58,6 +58,7 @@ class Traffic:
 
     def __init__(self):
         self.acknowledged = set()
+        self.parked = set()
         self.refused = []
         self.runs = defaultdict(list)
         self.overlaps = []
@@ -79,6 +80,13 @@ class Traffic:
                 self.acknowledged.add((key, number))
             except (RedisUnavailable, PushUncertain) as error:
                 self.refused.append(error)
+            await asyncio.sleep(0.01)
+
+    async def park(self, queue):
+        """A lost document may still have run on the old primary. These cannot have."""
+        while self.is_pushing:
+            with suppress(RedisUnavailable, PushUncertain):
+                self.parked.add(await queue.push(("parked", 0), delay=3600))
             await asyncio.sleep(0.01)
 
     async def handle(self, doc):
@@ -112,7 +120,9 @@ async def traffic(url, name="q"):
         first.consuming(record.handle, concurrency=2),
         second.consuming(record.handle, concurrency=2),
     ):
-        pushers = asyncio.gather(*(record.push(producer, key) for key in "abcd"))
+        pushers = asyncio.gather(
+            record.park(producer), *(record.push(producer, key) for key in "abcd")
+        )
         try:
             await record.flows()
             yield record
@@ -123,9 +133,10 @@ async def traffic(url, name="q"):
 
         async def is_drained():
             counts = await producer.counts()
-            return counts.waiting + counts.processing + counts.scheduled + counts.failed == 0
+            return counts.waiting + counts.processing + counts.failed == 0
 
         await eventually(is_drained, timeout=40)
+        assert record.parked - {it.id async for it in producer.list("scheduled")} == set()
     record.check()
 
 

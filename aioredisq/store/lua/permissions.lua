@@ -8,8 +8,8 @@ local key, channel, registry = ARGV[1], ARGV[2], ARGV[3]
 -- The commands that take a key, by how many arguments they need. Any word will do for those.
 local KEY_COMMANDS = {
   { 'HRANDFIELD', 'LLEN', 'LPOP', 'UNLINK' },
-  { 'HDEL', 'HGET', 'HMGET', 'HSCAN', 'HSTRLEN', 'LINDEX', 'LPUSH', 'RPUSH', 'SADD', 'SMISMEMBER',
-    'SREM', 'ZREM', 'ZSCAN', 'ZSCORE' },
+  { 'HDEL', 'HEXISTS', 'HGET', 'HMGET', 'HSCAN', 'HSTRLEN', 'LINDEX', 'LPUSH', 'RPUSH', 'SADD',
+    'SMISMEMBER', 'SREM', 'ZREM', 'ZSCAN', 'ZSCORE' },
   { 'HINCRBY', 'HSET', 'LRANGE', 'LTRIM', 'ZADD', 'ZCOUNT', 'ZLEXCOUNT', 'ZRANGE',
     'ZRANGEBYLEX', 'ZRANGEBYSCORE', 'ZREMRANGEBYRANK' },
   { 'LMOVE' },
