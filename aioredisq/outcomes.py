@@ -11,7 +11,7 @@ from aioredisq.names import check_name
 from aioredisq.session import Session
 from aioredisq.store.messages import PushOptions
 from aioredisq.store.records import Snapshot
-from aioredisq.tasks import finish
+from aioredisq.tasks import cancel_and_wait, finish
 from aioredisq.waiting import EVERY_CHANGE, OUTCOME, Watch
 
 
@@ -45,27 +45,33 @@ async def push_and_wait(
     """The push itself registers the waiter, so a small result costs no further round trip."""
     id, key, options, body = document
     deadline = None if timeout is None else session.loop.time() + timeout
-    is_ours = not options.chosen_id  # a chosen id may turn out to be someone else's document
     with Watch(session.waiters, id, OUTCOME, False, True) as watch:
         options.watcher = session.waiters.token
         watch.missed_news |= options.expires is not None
+        push = session.producer.push_traced(id, key, options, body, timeout)
+        # To cancel the document we must learn whether it was stored, even if the caller leaves.
+        pushing = asyncio.Task(push) if cancel else None
         try:
-            reply = await session.producer.push_traced(id, key, options, body, timeout)
-            is_ours = reply is not None
-            watch.pushed((reply and int.from_bytes(reply[-7:]) + 1) or None)
+            reply = await (asyncio.shield(pushing) if pushing else push)
+            watch.pushed(None if reply is None else int.from_bytes(reply[-7:]) + 1)
             while not (snapshot := await watch.next(deadline)).state.is_final:
                 pass
         except (TimeoutError, asyncio.CancelledError):
-            if cancel and is_ours:
-                await finish(_cancel(session, id), "cancel")
+            if pushing:
+                await finish(_cancel_if_stored(session, id, pushing), "cancel")
             raise
         return snapshot
 
 
-async def _cancel(session: Session, id: str) -> None:
-    await session.producer.flush()  # the push may still be on the wire
+async def _cancel_if_stored(
+    session: Session, id: str, pushing: "asyncio.Task[bytes | None]"
+) -> None:
+    await session.producer.flush()
+    await asyncio.sleep(0)
+    await cancel_and_wait(pushing)  # if it is still going, it is waiting for room
     with suppress(QueueError):
-        await session.operator.apply("cancel", id)
+        if not pushing.cancelled() and pushing.result() is not None:
+            await session.operator.apply("cancel", id)
 
 
 def result_of(snapshot: Snapshot, results: Codec[R]) -> R:

@@ -15,7 +15,8 @@ _running: set["asyncio.Task[Any]"] = set()
 
 def spawn(work: Coroutine[Any, Any, V], name: str) -> "asyncio.Task[V]":
     """Start a task of ours. It outlives its caller, so it gets none of the caller's context."""
-    task = asyncio.create_task(work, name=f"aioredisq {name}", context=contextvars.Context())
+    # Not `create_task`: the loop's task factory might start it eagerly, inside its owner's set-up.
+    task = asyncio.Task(work, name=f"aioredisq {name}", context=contextvars.Context())
     # A program may drop its loop without closing the queue, and must still exit silently.
     task._log_destroy_pending = False  # type: ignore[attr-defined]
     _running.add(task)

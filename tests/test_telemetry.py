@@ -176,6 +176,9 @@ async def test_metrics_count_each_thing_once(url):
         "aioredisq.depth:failed": 3,
         "aioredisq.depth:cancelled": 0,
         "aioredisq.ready": 0,
+        "aioredisq.paused": 1,
+        "aioredisq.reaped": 0,
+        "aioredisq.outcomes:released": 0,
         "aioredisq.held_keys": 1,
         "aioredisq.oldest_ready_age": 0,
     }

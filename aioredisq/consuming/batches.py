@@ -40,20 +40,25 @@ class BatchPool(Pool):
             self._start(batch)
         return None
 
+    def note_empty(self) -> None:
+        self.feed()
+
     def _next_batch(self) -> list[Claim]:
         holdings, now = self._holdings, self._loop.time()
+        self._gathered = [claim for claim in self._gathered if not claim.is_over]
         while len(self._gathered) < self._max_size and (claim := holdings.take(now)):
             # A last attempt runs alone, so that no document fails for good through another.
             is_last = 0 < claim.attempts >= holdings.options.retries
             (self._last_chances if is_last else self._gathered).append(claim)
         if self._last_chances:
             return [self._last_chances.pop(0)]
-        is_due = self._is_overdue or not self._max_wait or holdings.suspect
+        is_complete = not self._max_wait and not self._consumer.lanes.has_more
+        is_due = self._is_overdue or is_complete or holdings.suspect
         if is_due or len(self._gathered) == self._max_size:
             self._reset_timer()
             batch, self._gathered = self._gathered, []
             return batch
-        if self._gathered and self._timer is None:
+        if self._gathered and self._max_wait and self._timer is None:
             self._timer = self._loop.call_later(self._max_wait, self._stop_waiting)
         return []
 
@@ -67,15 +72,13 @@ class BatchPool(Pool):
         self._timer, self._is_overdue = None, False
 
     def _start(self, batch: list[Claim]) -> None:
-        task = self._loop.create_task(self._run(batch), context=self._context.copy())
+        task = asyncio.Task(self._run(batch), context=self._context.copy())
         task.add_done_callback(self._end)
         self._calls[task] = batch
 
     async def _run(self, batch: list[Claim]) -> None:
         task, started = asyncio.current_task(), self._loop.time()
         for claim in batch:
-            if claim.is_taken:  # while the batch was gathering
-                claim.end(UNSTARTED)
             self._holdings.extend(claim)
             claim.holder = task
             claim.interrupt = partial(self._interrupt, claim, batch)

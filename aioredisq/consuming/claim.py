@@ -169,7 +169,7 @@ class Claim:
     def _mark_taken(self) -> None:
         self.is_taken = True
         self.holdings.set_aside(self)
-        if self.is_dropped:
+        if self.is_dropped or not self.holder:  # no code has it, now or yet
             self.end(UNSTARTED)
         elif self.interrupt and not self.is_in_thread and not self.holdings.is_loop_ending():
             self.interrupt()

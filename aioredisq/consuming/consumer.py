@@ -231,6 +231,7 @@ class Consumer:
         switches.refresh()
         if switches.is_metering and now >= self._count_at:
             self._count_at = now + metrics.COUNTS_INTERVAL
+            metrics.announce_counters(self._store.name)
             self._add_chore(self._count)
         self._has_joined = True
         if self.takers or self.holdings or self.lanes.has_unsent:

@@ -188,7 +188,10 @@ class Holdings:
             if claim.deadline > self.loop.time():
                 self._watchdog = self.loop.call_at(claim.deadline, self._check_deadlines)
                 return
-            claim.time_out(self._timeout)
+            if claim.holder:
+                claim.time_out(self._timeout)
+            else:
+                self.extend(claim)  # its batch is still gathering
 
     def _check_staleness(self, newest: Claim | None) -> None:
         self._staleness_check = None

@@ -58,6 +58,11 @@ class Lanes:
         self._unconfirmed: tuple[int, list[Entry], list[Any]] | None = None
         self._most_at_once = MAX_BATCH
 
+    @property
+    def has_more(self) -> bool:
+        """Whether a claim sent now could be expected to bring documents."""
+        return not self._is_drained and self._may_claim()
+
     def wake(self) -> None:
         """Demand has risen."""
         self._wake_active.send()
@@ -172,18 +177,23 @@ class Lanes:
     def _demand(self) -> tuple[int, int]:
         """How many documents could start now, and how many to claim beyond those. Two slices of
         work are held at most, so that Redis prepares one while the handlers run the other."""
-        holdings, now = self._holdings, self._loop.time()
-        if holdings.suspect or now < self._closed_until or now > holdings.safe_until:
+        if not self._may_claim():
             return 0, 0
         free = ahead = 0
         for taker in self._takers:
             free += taker.free
             ahead += taker.ahead
-        short = free - len(holdings.unstarted) - self._arriving
+        short = free - len(self._holdings.unstarted) - self._arriving
         needed = min(max(short, 0), self._most_at_once)
         if self._is_limited:
             return needed, 0
         return needed, max(min(ahead, 2 * ahead + short, self._most_at_once - needed), 0)
+
+    def _may_claim(self) -> bool:
+        holdings = self._holdings
+        return (
+            not holdings.suspect and self._closed_until <= self._loop.time() <= holdings.safe_until
+        )
 
     def _is_wanted(self) -> bool:
         return any(not taker.is_stopped for taker in self._takers)

@@ -102,7 +102,7 @@ class HandlerPool(Pool):
             self._is_feeding, self._slice_ends = True, 0
             loop, copy_context = self._loop, self._context.copy
             for _ in range(count):
-                loop.create_task(self._run_next(), context=copy_context())
+                asyncio.Task(self._run_next(), loop=loop, context=copy_context())  # never eager
             loop.call_soon(self._end_turn)
 
     def _end_turn(self) -> None:

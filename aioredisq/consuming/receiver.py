@@ -40,9 +40,8 @@ class Receiver(Taker):
         consumer.attach(self)
 
     def note_empty(self) -> None:
-        if not self._has_looked:
-            self._has_looked = True
-            self._changed.send()
+        self._has_looked = True
+        self._changed.send()
 
     async def gather(self, least: int, most: int, timeout: float | None) -> list[Claim]:
         """Return with `least` documents, or fewer at the timeout or a stop. However short the
@@ -53,12 +52,14 @@ class Receiver(Taker):
         try:
             while not self.is_stopped:
                 now = self.loop.time()
+                claims = [claim for claim in claims if not claim.is_over]
                 while len(claims) < most and (claim := holdings.take(now)):
                     claims.append(claim)
                 until = deadline
                 if deadline is not None and not self._has_looked:
                     until = deadline + _FIRST_LOOK_GRACE
-                if len(claims) >= least or (until is not None and now >= until):
+                enough = most if self.consumer.lanes.has_more else least
+                if len(claims) >= enough or (until is not None and now >= until):
                     break
                 self.free = most - len(claims)
                 self.consumer.lanes.wake()
@@ -142,10 +143,16 @@ async def receive(
     finally:
         receiver.close()
     if len(claims) < least:
-        await consumer.settle_down()
-    task = asyncio.current_task()
+        try:
+            await consumer.settle_down()
+        except BaseException:
+            for claim in claims:
+                claim.end(UNSTARTED)
+            raise
+    task, claims = asyncio.current_task(), [claim for claim in claims if not claim.is_over]
     for claim in claims:
         claim.holder = task
+        consumer.holdings.extend(claim)
     return [_Received(claim) for claim in claims]
 
 

@@ -50,16 +50,19 @@ class Producer:
         self, args: tuple[str, str, bytes, bytes], timeout: float | None
     ) -> bytes | None:
         """Store one document. Returns the reply, or None if its id was in use and ignored."""
-        if not self._waiting_for_room:
-            try:
-                reply, offset = await self._batcher.submit(args, 1, len(args[3]) + len(args[1]))
-            except Unanswered as error:
-                raise uncertain(error, args[:1]) from error
-            if reply[offset] == STORED:
-                return reply
-            if reply[offset] != NO_ROOM:
-                await self._explain(reply[offset], args)
-                return None
+        # It must not overtake those who wait for room, but it may turn out to need none.
+        first_try = (
+            _with_options(args, yields=True, plain=False) if self._waiting_for_room else args
+        )
+        try:
+            reply, offset = await self._batcher.submit(first_try, 1, len(args[3]) + len(args[1]))
+        except Unanswered as error:
+            raise uncertain(error, args[:1]) from error
+        if reply[offset] == STORED:
+            return reply
+        if reply[offset] != NO_ROOM:
+            await self._explain(reply[offset], args)
+            return None
         reply, offset = await self._push_as_room_appears(args, [], timeout)
         return reply if reply[offset] == STORED else None
 
@@ -114,7 +117,8 @@ class Producer:
             try:
                 while True:
                     size = sum(map(len, args[3::STRIDE]))
-                    rest, answer = await self._push_what_fits(_unchained(args), stored, size)
+                    args = _with_options(args, chained=False)  # it now follows another's
+                    rest, answer = await self._push_what_fits(args, stored, size)
                     if not rest:
                         return answer
                     if len(rest) < len(args):
@@ -169,8 +173,7 @@ class Producer:
             return reply
 
 
-def _unchained(args: Sequence[Any]) -> list[Any]:
-    """The first document of a request must not depend on the fate of another caller's."""
-    options = _decode_options(args[2])
-    options.chained = False
+def _with_options(args: Sequence[Any], **changes: bool) -> list[Any]:
+    """Changes those of the first document."""
+    options = msgspec.structs.replace(_decode_options(args[2]), **changes)
     return [*args[:2], encode(options), *args[3:]]

@@ -32,6 +32,7 @@ class PushOptions(msgspec.Struct, omit_defaults=True):
     priority: int = 0
     depends_on: list[str] | None = None
     watcher: str | None = None
+    yields: bool = False  # refuse it if it needs room under max_waiting
     chained: bool = False  # skip it if the document before it was refused
 
 

@@ -70,6 +70,14 @@ def record(timer: Histogram, queue: str, seconds: float, error_type: str | None 
     timer.record(max(seconds, 0), _attributes(queue, timer, error_type))
 
 
+def announce_counters(queue: str) -> None:
+    """A series that first appears at 1 has no increase, so an alert would miss that event."""
+    for counter in (RETRIES, REAPED, DISCARDED, LOST, CODEC_ERRORS):
+        add(counter, queue, 0)
+    for outcome in ("done", "retried", "failed", "discarded", "released"):
+        add(OUTCOMES, queue, 0, outcome)
+
+
 def note_counts(queue: str, counts: Counts) -> None:
     """Gauges are collected in another thread, so they show the counts that were last read."""
     _latest_counts[queue] = time.monotonic(), counts
@@ -96,6 +104,7 @@ _gauge(
     lambda counts: {state.value: getattr(counts, state.value) for state in State},
 )
 _gauge("aioredisq.ready", "{message}", "Documents that could start now", lambda it: {"": it.ready})
+_gauge("aioredisq.paused", "", "1 while the queue is paused", lambda it: {"": int(it.paused)})
 _gauge("aioredisq.held_keys", "{key}", "Keys held by a failure", lambda it: {"": it.held_keys})
 _gauge(
     "aioredisq.oldest_ready_age",

@@ -47,7 +47,7 @@ local function push(id, key, options, at)
     end
   end
   if max_waiting and not (old and old.state <= WAITING)
-    and tally[SCHEDULED] + tally[WAITING] - tally.running >= max_waiting then
+    and (options.yields or tally[SCHEDULED] + tally[WAITING] - tally.running >= max_waiting) then
     return 'f'
   end
   local refusal = options.depends_on and refusal_of_parents(id, old, options.depends_on)
