@@ -135,9 +135,7 @@ class Model:
         doc.number = doc.place = next(self._numbers)
         self.docs[doc.id] = doc
         if old and old.is_parent:
-            doc.is_parent = True
-            if old.key == doc.key:
-                doc.place = old.place
+            doc.is_parent, doc.place = True, old.place
             for other in self.docs.values():
                 other.parents = [doc if it is old else it for it in other.parents]
         if doc.due <= self.now:
@@ -241,7 +239,7 @@ class Model:
         doc = self.docs.get(id)
         if not doc or doc.state != "failed":
             return False
-        if not doc.holds_key and not doc.is_parent:
+        if doc.key and not doc.holds_key and not doc.is_parent:
             doc.place = next(self._numbers)
         doc.holds_key, doc.attempts, doc.crashes = False, 0, 0
         doc.error = doc.progress = None

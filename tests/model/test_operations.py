@@ -151,9 +151,10 @@ CASES = {
         {},
         [push("a"), push("b", key="k", depends_on=[0]), replace("a", key="k")],
     ),
-    "a ranked document that a limit ends on leaves no list behind": (
-        {"rate": Rate(1, per=PERIOD)},
-        [push("a", priority=1)],
+    "a ranked document leaves no list behind": ({}, [push("a", priority=1)]),
+    "a replaced outcome leaves no log behind": (
+        {},
+        [push("a"), ("work", "ack", None), replace("a"), ("delete", 0)],
     ),
 }
 

@@ -71,7 +71,7 @@ class Trial:
         if isinstance(id, int):
             id = self._some_id(id)
         old = self.model.docs.get(id)
-        if old and keywords.get("if_exists") and self._is_ambiguous(old):
+        if old and keywords.get("if_exists") and self._is_ambiguous(old, keywords.get("key")):
             return
         body = self._new_body(is_large)
         try:
@@ -111,7 +111,7 @@ class Trial:
     async def settle(self, index, verb, argument):
         if not (run := _pick(self.model.runs, index)):
             return
-        if run.doc.successor and self._is_ambiguous(run.doc):
+        if run.doc.successor and self._is_ambiguous(run.doc, run.doc.successor.key):
             await self.queue.cancel(run.doc.id)
             self.model.cancel(run.doc.id)
             return
@@ -152,12 +152,12 @@ class Trial:
 
     async def replay(self, index):
         doc = _pick(self.model.find("failed") or self.model.docs.values(), index)
-        if doc and not self._is_ambiguous(doc):
+        if doc and (doc.holds_key or not self._is_ambiguous(doc, doc.key)):
             assert await self.queue.replay(doc.id) == self.model.replay(doc.id)
 
     async def replay_all(self, key):
         failed = self.model.find("failed", key=key)
-        if not any(self._is_ambiguous(doc, failed) for doc in failed):
+        if not any(self._is_ambiguous(doc, doc.key, failed) for doc in failed):
             assert await self.queue.replay(key=key) == len(failed)
             for doc in failed:
                 self.model.replay(doc.id)
@@ -313,13 +313,13 @@ class Trial:
 
     # Helpers
 
-    def _is_ambiguous(self, doc, together=()):
+    def _is_ambiguous(self, doc, key, together=()):
         """A document with dependents returns to its old place in line. No promise says whether
         it then goes before a later one that is getting its turn, so that is not tried."""
-        if not doc.is_parent or doc.key is None or doc.holds_key:
+        if not doc.is_parent or key is None:
             return False
-        rivals = [it for it in self.model.line(doc.key) if it.was_barred] + list(together)
-        return any(it.key == doc.key and it is not doc for it in rivals)
+        rivals = [it for it in self.model.line(key) if it.was_barred] + list(together)
+        return any(it.key == key and it is not doc for it in rivals)
 
     def _some_id(self, index):
         return _pick([*self.model.docs, "unknown"], index)
