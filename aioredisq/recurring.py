@@ -49,7 +49,7 @@ class Rule(msgspec.Struct, omit_defaults=True, frozen=True):
                     return tick
         except CronSimError as error:
             raise ValueError(f"{self.cron!r} is not a cron expression: {error}") from None
-        except ZoneInfoNotFoundError:
+        except (ZoneInfoNotFoundError, OSError):
             raise ValueError(f"{self.tz!r} is not a known time zone") from None
         raise ValueError(f"the cron expression {self.cron!r} never matches")
 

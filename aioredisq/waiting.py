@@ -145,7 +145,7 @@ class Waiters:
     def __init__(self, store: Store) -> None:
         self.queue = store.name
         self.token = new_token()
-        self.is_subscribed = False
+        self.is_subscribed: bool | None = None  # until the first attempt
         self.task: asyncio.Task[None] | None = None
         self._store = store
         self._loop = asyncio.get_running_loop()
@@ -202,7 +202,7 @@ class Waiters:
             self._stale.clear()
             self._fail_all(error if isinstance(error, QueueError) else QueueError(repr(error)))
         finally:
-            self.token, self.task, self.is_subscribed = new_token(), None, False
+            self.token, self.task, self.is_subscribed = new_token(), None, None
             await cancel_and_wait(listener)
 
     async def _keep_reading(self, listener: "asyncio.Task[None]") -> None:
@@ -216,7 +216,8 @@ class Waiters:
                     return self._stale.clear()
                 self._stale |= dict.fromkeys(self._watches)
                 reread_at = now + _REREAD_INTERVAL
-            if self.is_subscribed and (self._stale or (now >= timer_at and self._watches)):
+            has_work = self._stale or (now >= timer_at and self._watches)
+            if has_work and self.is_subscribed is not None:
                 # With no consumer running, it is our read that expires a document on time.
                 next_timer = await self._read_stale()
                 timer_at = self._loop.time() + max(next_timer, _SHORTEST_TIMER)

@@ -8,6 +8,9 @@ from aioredisq.connection.faults import ErrorReply, Setback, error_from_reply
 from aioredisq.connection.link import pack
 from aioredisq.connection.pool import Pool
 from aioredisq.connection.route import Retries, Route
+from aioredisq.errors import QueueFull
+
+_PAUSE_WHEN_FULL = 0.25
 
 
 async def listen(
@@ -17,8 +20,8 @@ async def listen(
     on_message: Callable[[bytes], None],
     on_change: Callable[[bool], None],
 ) -> None:
-    """Run until cancelled. `on_change` says whether we are subscribed: while not, messages are
-    lost."""
+    """Run until cancelled. `on_change` says, after each attempt and each loss, whether we are
+    subscribed. While not, messages are lost."""
     retries = Retries(route)
     while True:
         try:
@@ -37,5 +40,7 @@ async def listen(
                 with suppress(Setback):
                     link.send(pack(("SUNSUBSCRIBE", channel)))
             raise Setback("the subscription was lost")
+        except QueueFull:  # Redis 8 refuses to subscribe while it is full
+            await asyncio.sleep(_PAUSE_WHEN_FULL)
         except Setback as setback:
             await retries.after(setback)

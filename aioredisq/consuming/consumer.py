@@ -75,7 +75,6 @@ class Consumer:
             for name, task in self._loops.items()
         }
         if self._has_joined:
-            loops["presence"] &= self._heartbeat.is_subscribed
             loops["heartbeat"] &= self._loop.time() < self.holdings.safe_until
         return loops
 
@@ -196,8 +195,8 @@ class Consumer:
         await self._store.listen(pool, self.name, self._on_message, self._on_subscription)
 
     def _on_subscription(self, is_subscribed: bool) -> None:
-        self._heartbeat.is_subscribed = is_subscribed
-        if is_subscribed:
+        if is_subscribed is not self._heartbeat.is_subscribed:
+            self._heartbeat.is_subscribed = is_subscribed
             self._heartbeat.beat_within(0)
 
     def _on_message(self, message: bytes) -> None:

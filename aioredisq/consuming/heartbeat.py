@@ -25,7 +25,7 @@ class Heartbeat:
     ) -> None:
         """`on_beat` also learns whether the lease was in doubt until then."""
         lease = holdings.options.lease
-        self.is_subscribed = False
+        self.is_subscribed: bool | None = None  # until the first attempt
         self._name = name
         self._store = store
         self._holdings = holdings
@@ -46,8 +46,7 @@ class Heartbeat:
 
     async def run(self) -> None:
         while True:
-            # Without its subscription a consumer would be taken for dead at its first long pause.
-            if not self._has_beaten and not self.is_subscribed:
+            if self.is_subscribed is None:  # without it, only the lease would show our death
                 await self._wake.wait()
             elif self._loop.time() < self._next_at:
                 await self._wake.wait_until(self._next_at)
@@ -68,6 +67,7 @@ class Heartbeat:
             interval=self._interval,
             connected_for=sent_at - self._connected_at,
             running=len(holdings.running),
+            is_subscribed=bool(self.is_subscribed),
             is_first=not self._has_beaten,
         )
         now = self._loop.time()

@@ -225,6 +225,8 @@ class Lanes:
         is_stale = self.unanswered.pop(number) != self._holdings.term
         self._arriving = 0
         self._is_limited = bool(reply.is_limited)
+        if nudges is not None:
+            self._is_drained = reply.wait == EMPTY and nudges == self._nudges
         if reply.events:
             log_events(self._store.name, reply.events)
         if claimed := reply.claimed:
@@ -232,7 +234,6 @@ class Lanes:
             self._most_at_once = min(MAX_BATCH_BYTES // size + 1, MAX_BATCH)
             self._holdings.add(reply.stamp, claimed, is_wanted=self._is_wanted() and not is_stale)
         if nudges is not None:
-            self._is_drained = reply.wait == EMPTY and nudges == self._nudges
             if reply.wait == NOT_A_MEMBER:
                 self._holdings.safe_until = 0
                 self._request_audit()

@@ -185,7 +185,14 @@ class Store:
         return Exchange(*reply), not isinstance(moved, ErrorReply)
 
     async def heartbeat(
-        self, consumer: str, *, interval: float, connected_for: float, running: int, is_first: bool
+        self,
+        consumer: str,
+        *,
+        interval: float,
+        connected_for: float,
+        running: int,
+        is_subscribed: bool,
+        is_first: bool,
     ) -> Beat:
         args = (
             consumer,
@@ -195,6 +202,7 @@ class Store:
             msgspec.json.encode((socket.gethostname(), os.getpid(), running)),
             encode_settings(self._options),
             int(is_first),
+            int(is_subscribed),
         )
         script = self._scripts["heartbeat"]
         return Beat(*await self._call(script, args, pool=self.endpoint.heartbeats))

@@ -3,7 +3,8 @@
 -- timers and trimming.
 --
 -- ARGV: consumer, lease, the interval between its beats, how long it has been connected, its
---       description, its settings, '1' if it is starting (its settings then replace the queue's).
+--       description, its settings, '1' if it is starting (its settings then replace the queue's),
+--       '1' if it is subscribed to its channel.
 -- Returns: 1 if the consumer was not a member until now, or 0; the milliseconds until there is
 --          more housekeeping; 1 if outcomes are kept, or 0; 1 if a recurring document is due, or
 --          0; events.
@@ -42,10 +43,8 @@ if ARGV[6] ~= meta[3] and (ARGV[7] == '1' or not meta[3]) then
 end
 
 local was_member = may_claim(name)
-save_consumer(
-  { name = name, status = ALIVE, has_keyed = 0, heard = now, lease = lease, cursor = '0', description = ARGV[5] },
-  now + math.min(lease, GONE_AFTER)
-)
+local consumer = new_consumer(name, ALIVE, lease, tonumber(ARGV[8]), ARGV[5])
+save_consumer(consumer, now + math.min(lease, GONE_AFTER))
 if now > tally.next_beat then
   tally.resumed = now
 end

@@ -39,8 +39,7 @@ end
 
 local function reap(calm)
   for _, name in ipairs(suspects(50)) do
-    local consumer = read_consumer(name)
-      or { name = name, status = FENCED, has_keyed = 0, heard = now, lease = 30000, cursor = '0', description = '' }
+    local consumer = read_consumer(name) or new_consumer(name, FENCED, 30000, 1, '') -- deleted by hand
     local forfeit = forfeit_of(consumer, calm)
     if forfeit then
       return sweep(consumer, forfeit, recover_from_crash) -- one a call; the caller comes right back
