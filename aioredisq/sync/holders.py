@@ -22,6 +22,9 @@ class Holder:
     def done(self) -> bool:
         return self._is_closing or not self._thread.is_alive()
 
+    def cancelling(self) -> int:
+        return 0  # a thread cannot be cancelled
+
     @contextmanager
     def closing(self) -> Iterator[None]:
         """A thread cannot settle anything while it waits for the queue to close."""
@@ -49,6 +52,7 @@ class Holder:
             leave_body(delivery._claim)  # the body runs in the thread, not in this task
             return delivery
 
+        outer = current_claim.get()
         for delivery in iterate(next_delivery):
             claim = delivery._claim
             current_claim.set(claim)
@@ -57,7 +61,7 @@ class Holder:
             try:
                 yield delivery.doc
             finally:
-                leave_body(claim)
+                leave_body(claim, outer)
 
 
 class Holders(threading.local):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
@@ -17,7 +17,7 @@ from aioredisq.sync.calls import Call, iterate, refuse_on_event_loop, run
 from aioredisq.sync.delivery import SyncDelivery
 from aioredisq.sync.holders import Holder, Holders
 from aioredisq.sync.listing import SyncListing
-from aioredisq.sync.portal import portal
+from aioredisq.sync.portal import inherited_loops, portal
 
 if TYPE_CHECKING:
     from aioredisq.queue import Queue
@@ -182,8 +182,14 @@ class SyncQueue(Generic[T, R]):
         background = self._queue.consuming(
             handler, concurrency=concurrency, middleware=middleware, grace=grace
         )
-        with portal().blocking.wrap_async_context_manager(background):
-            yield
+        host = portal()
+        with ExitStack() as stack:
+            stack.enter_context(host.blocking.wrap_async_context_manager(background))
+            try:
+                yield
+            finally:
+                if host.loop in inherited_loops:  # the consumer is the parent process's to stop
+                    stack.pop_all()
 
     def consume_batches(
         self,
