@@ -1,6 +1,7 @@
 """Pydantic models as documents and results. Pydantic is imported only for a type that uses it."""
 
 import sys
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, get_args, get_origin
 
@@ -30,20 +31,26 @@ class ModelCodec:
             self._adapter: TypeAdapter[Any] = TypeAdapter(type)
         except PydanticUserError as error:
             raise TypeError(f"{type!r} mixes pydantic's types with ones it cannot read") from error
+        # Another producer may write aliases, and ignoring them would let defaults take their place.
+        fields = list(_fields_in(self._adapter.core_schema))
+        aliases = {alias for name, aliases in fields for alias in aliases if alias != name}
+        self._by_alias = aliases.isdisjoint(name for name, _ in fields)
 
     def to_json(self, value: Any) -> bytes:
         # A value of the wrong type is not worth a warning: reading it back says what is wrong.
         return self._adapter.dump_json(value, by_alias=False, round_trip=True, warnings=False)
 
     def from_json(self, body: bytes | memoryview) -> Any:
-        return self._adapter.validate_json(bytes(body), by_alias=False, by_name=True)
+        return self._adapter.validate_json(bytes(body), by_alias=self._by_alias, by_name=True)
 
     def from_msgpack(self, body: bytes | memoryview) -> Any:
         """For what a producer with another type wrote."""
         return self.from_builtins(msgspec.msgpack.decode(body))
 
     def from_builtins(self, value: Any) -> Any:
-        return self._adapter.validate_python(value, strict=False, by_alias=False, by_name=True)
+        return self._adapter.validate_python(
+            value, strict=False, by_alias=self._by_alias, by_name=True
+        )
 
     def check(self, value: Any, body: bytes) -> None:
         """Raises unless a reader gets `value` back, as far as that can be told."""
@@ -80,6 +87,21 @@ _codec_of = cache(ModelCodec)
 
 def _is_pydantic(type: Any) -> bool:
     return hasattr(type, "__get_pydantic_core_schema__") or hasattr(type, "__pydantic_validator__")
+
+
+def _fields_in(schema: Any, name: Any = None) -> Iterator[tuple[str, list[Any]]]:
+    """Each field's name in a core schema, and the keys that its aliases start with."""
+    if isinstance(schema, dict):
+        if str(schema.get("type")).endswith("-field"):
+            alias = schema.get("validation_alias", [])
+            paths = [alias] if isinstance(alias, str) else alias
+            keys = [path[0] if isinstance(path, list) else path for path in paths]
+            yield schema.get("name", name), keys
+        for key, part in schema.items():
+            yield from _fields_in(part, key)
+    elif isinstance(schema, list | tuple):
+        for part in schema:
+            yield from _fields_in(part)
 
 
 def _refuse_masked_secret(value: Any) -> str:

@@ -1,0 +1,143 @@
+"""Checked, never run. Each line marked `wrong` must be an error, and no other line may be."""
+
+from dataclasses import dataclass
+from typing import Any, assert_type
+
+import msgspec
+from pydantic import BaseModel
+
+from aioredisq import Delivery, Queue, Status, testing
+from aioredisq.sync import SyncDelivery
+
+
+class Charge(msgspec.Struct, tag=True):
+    cents: int
+
+
+class Refund(msgspec.Struct, tag=True):
+    charge: str
+
+
+class Receipt(BaseModel):
+    number: int
+
+
+@dataclass
+class Email:
+    to: str
+
+
+charges = Queue("charges", Charge, result=Receipt)
+events = Queue("events", Charge | Refund, result=int | str)
+emails = Queue("emails", Email)
+rows = Queue("rows", dict[str, int], result=list[float])
+
+assert_type(charges, Queue[Charge, Receipt])
+assert_type(events, Queue[Charge | Refund, int | str])
+assert_type(emails, Queue[Email, Any])
+assert_type(rows, Queue[dict[str, int], list[float]])
+
+
+async def bill(charge: Charge) -> Receipt:
+    return Receipt(number=charge.cents)
+
+
+def bill_in_thread(charge: Charge) -> Receipt:
+    return Receipt(number=charge.cents)
+
+
+async def count(charge: Charge) -> int:
+    return charge.cents
+
+
+def count_in_thread(charge: Charge) -> int:
+    return charge.cents
+
+
+async def log(event: Charge | Refund) -> None: ...
+async def send(email: Email) -> bool:
+    return bool(email.to)
+
+
+async def bill_all(batch: list[Delivery[Charge, Receipt]]) -> None: ...
+async def takes_documents(batch: list[Charge]) -> None: ...
+
+
+async def pushing() -> None:
+    assert_type(await charges.push(Charge(1), key="k", delay=5, priority=1), str)
+    assert_type(await charges.push_many([Charge(1)], key=lambda it: str(it.cents)), list[str])
+    await events.push(Refund("a"))
+    await events.push_many([Charge(1), Refund("a")])
+    await charges.push(Refund("a"))  # wrong
+    await charges.push({"cents": 1})  # wrong
+    await events.push(Email("a"))  # wrong
+    await rows.push({"a": "b"})  # wrong
+    await charges.push_many([Refund("a")])  # wrong
+    await charges.push_many([Charge(1)], key=lambda it: it.charge)  # wrong
+    await charges.push_and_wait(Refund("a"))  # wrong
+    await charges.schedule("daily", Refund("a"), every=1)  # wrong
+    await charges.push(Charge(1), dealy=5)  # wrong
+    await charges.push(Charge(1), if_exists="overwrite")  # wrong
+
+
+async def waiting() -> None:
+    assert_type(await charges.wait_for("a"), Receipt)
+    assert_type(await events.wait_for("a"), int | str)
+    assert_type(await events.push_and_wait(Charge(1)), int | str)
+    assert_type((await events.status("a")).doc, Charge | Refund | None)
+    assert_type(await charges.list("failed"), list[Status[Charge, Receipt]])
+    async for status in charges.watch("a"):
+        assert_type(status.result, Receipt | None)
+    assert_type(await charges.replay("a"), bool)
+    assert_type(await charges.replay(key="k"), int)
+
+
+async def consuming() -> None:
+    async for charge in charges:
+        assert_type(charge, Charge)
+    async for event in events:
+        assert_type(event, Charge | Refund)
+    async for delivery in charges.deliveries():
+        assert_type(delivery.doc, Charge)
+        assert_type(delivery.sync, SyncDelivery[Charge, Receipt])
+        await delivery.ack(Receipt(number=1))
+        await delivery.ack(1)  # wrong
+    assert_type(await events.receive(), Delivery[Charge | Refund, int | str] | None)
+
+    await charges.consume(bill)
+    await charges.consume(bill_in_thread)
+    await charges.consume(log)
+    await events.consume(log)
+    await emails.consume(send)
+    await charges.consume_batches(bill_all)
+    await charges.consume(send)  # wrong
+    await emails.consume(bill)  # wrong
+    await charges.consume(count)  # wrong
+    await charges.consume(count_in_thread)  # wrong
+    await events.consume(count)  # wrong
+    await charges.consume_batches(takes_documents)  # wrong
+    charges.consuming(send)  # wrong
+
+
+def blocking() -> None:
+    assert_type(charges.sync.push(Charge(1), delay=5), str)
+    assert_type(events.sync.push_and_wait(Refund("a")), int | str)
+    assert_type(charges.sync.wait_for("a"), Receipt)
+    assert_type(list(charges.sync.list("failed")), list[Status[Charge, Receipt]])
+    assert_type(charges.sync.receive(), SyncDelivery[Charge, Receipt] | None)
+    for event in events.sync:
+        assert_type(event, Charge | Refund)
+    with charges.sync.consuming(bill_in_thread):
+        charges.sync.push(Refund("a"))  # wrong
+    charges.sync.push_many([Refund("a")])  # wrong
+    charges.sync.push(Charge(1), dealy=5)  # wrong
+    charges.sync.consume(send)  # wrong
+
+
+async def in_tests() -> None:
+    with testing.capture(events) as pushed:
+        assert_type(pushed[0].doc, Charge | Refund)
+    await bill_all([testing.delivery(Charge(1))])
+    await testing.drain(charges, bill)
+    await testing.drain(charges, send)  # wrong
+    await testing.drain(charges, count)  # wrong
