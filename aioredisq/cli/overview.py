@@ -12,7 +12,7 @@ import click
 from rich.live import Live
 from rich.text import Text
 
-from aioredisq import Counts, RedisUnavailable, State, check_server
+from aioredisq import Counts, RedisUnavailable, check_server
 from aioredisq.cli.arguments import Server, duration, json_option, with_server
 from aioredisq.cli.census import Census
 from aioredisq.cli.terminal import (
@@ -29,6 +29,8 @@ from aioredisq.cli.terminal import (
 from aioredisq.display import to_jsonable
 
 _FIRST_FEW = 20
+# The most urgent first, since a narrow screen cuts off the right of `top`.
+_COLUMNS = ("processing", "failed", "held_keys", "scheduled", "waiting", "done", "cancelled")
 _LEVEL_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 
 
@@ -171,21 +173,20 @@ def _facts(name: str, counts: Counts) -> dict[str, Any]:
 def _table_of(counts: Mapping[str, Counts], rates: Mapping[str, float] | None = None) -> Text:
     if not counts:
         return Text("There are no queues.")
-    headings = ["queue", "ready", "oldest", *State, "held keys"]
+    headings = ["queue", "ready", "oldest", *(name.replace("_", " ") for name in _COLUMNS)]
     rows: list[list[Cell]] = [
         [
             styled(name) + styled(" (paused)" if it.paused else "", "yellow"),
             it.ready,
             span(it.oldest_ready_age) if it.ready else None,
-            *(getattr(it, state) for state in State),
-            it.held_keys,
+            *(getattr(it, column) for column in _COLUMNS),
         ]
         for name, it in counts.items()
     ]
     if rates is not None:
         headings.insert(1, "done/s")
         for name, row in zip(counts, rows, strict=True):
-            row.insert(1, f"{rates[name]:,.1f}" if name in rates else None)
+            row.insert(1, rates.get(name))
     return table(headings, rows)
 
 

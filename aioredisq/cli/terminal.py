@@ -13,7 +13,7 @@ from rich.text import Text
 
 from aioredisq.display import to_jsonable
 
-Cell: TypeAlias = str | int | Text | None
+Cell: TypeAlias = str | int | float | Text | None
 
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -86,7 +86,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Text:
         lines.insert(0, [styled(heading.upper(), "bold") for heading in headings])
     for index, column in enumerate(zip(*lines, strict=True)):
         width = max(cell.cell_len for cell in column)
-        is_numeric = all(isinstance(row[index], int) for row in rows)
+        is_numeric = any(isinstance(row[index], int | float) for row in rows)
         for cell in column:
             (cell.pad_left if is_numeric else cell.pad_right)(width - cell.cell_len)
     joined = [Text("  ").join(line) for line in lines]
@@ -98,8 +98,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Text:
 def _text_of(cell: Cell) -> Text:
     if isinstance(cell, Text):
         return cell
-    if isinstance(cell, int):
-        return Text(f"{cell:,}", "" if cell else "dim")
+    if isinstance(cell, int | float):
+        return Text(f"{round(cell, 1):,}", "" if cell else "dim")
     return Text("-", "dim") if cell is None else styled(cell)
 
 

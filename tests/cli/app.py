@@ -6,13 +6,15 @@ import os
 import time
 from pathlib import Path
 
-from aioredisq import Queue
+from aioredisq import Queue, current_delivery
 
 orders = Queue("orders", dict, retries=0)
 mail = Queue("mail", dict)
 
 
 async def handle(doc):
+    if "until" in doc:
+        print("started", current_delivery().id, flush=True)
     while "until" in doc and not Path(doc["until"]).exists():
         if doc.get("blocks"):
             time.sleep(0.01)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import signal
 import subprocess
 import sys
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import pytest
 
 from aioredisq import Queue, State
-from tests.cli.support import ROOT, fail
+from tests.cli.support import ROOT, fail, get
 from tests.support import Server
 
 HOSTILE = "[bold]:smile:\x1b]0;title\x07\x9b2J\u202e\r\nend"
@@ -28,7 +29,7 @@ async def test_queues_and_stats(cli, queue):
     await queue.schedule("hourly", 4, every=3600)
 
     (_, row) = rows(await cli("queues"))
-    assert row == ["orders", "0", "-", "1", "1", "0", "0", "1", "0", "1"]
+    assert row == ["orders", "0", "-", "0", "1", "1", "1", "1", "0", "0"]
     (listed,) = (await cli("queues", "--json")).json
     stats = (await cli("stats", "orders", "--json")).json
     assert listed.items() <= stats.items()
@@ -243,6 +244,16 @@ async def test_an_unreachable_server_gets_one_line(start, own_server):
     (line,) = stats.output.splitlines()
     assert line.startswith("Error: ")
     assert str(own_server.port) in line
+
+
+async def test_dashboard_serves_until_it_is_stopped(start):
+    dashboard = start("dashboard", "--port", 0, "--read-only")
+    (address,) = await dashboard.said(r"at http://(127\.0\.0\.1:\d+)/")
+    status, page = await get(address, "/")
+    assert (status, "<html" in page) == (200, True)
+    dashboard.process.send_signal(signal.SIGINT)
+    await dashboard.exited()
+    assert "Traceback" not in dashboard.output
 
 
 @pytest.mark.parametrize(("module", "extra"), [("click", "cli"), ("uvicorn", "dashboard")])

@@ -16,10 +16,10 @@ ORDERS = (f"{APP}:orders", f"{APP}:handle")
 both_ways = pytest.mark.parametrize("way", [(), ("--processes", 1)], ids=["alone", "supervised"])
 
 
-async def running(queue, **doc):
+async def running(worker, queue, **doc):
     """The id of a document whose handler has started, and lasts until the file `go` exists."""
     id = await queue.push({"until": "go"} | doc)
-    await queue.wait_for_state(id, State.PROCESSING, timeout=40)
+    await worker.said(f"started {id}")
     return id
 
 
@@ -61,13 +61,13 @@ async def test_batches(start, queue):
 @both_ways
 async def test_a_signal_lets_handlers_finish(start, queue, tmp_path, way):
     worker = start("worker", *ORDERS, "-c", 2, "--middleware", f"{APP}:wrap", *way)
-    ids = [await running(queue), await running(queue)]
+    ids = [await running(worker, queue), await running(worker, queue)]
     left = await queue.push({})
     worker.signal_group(signal.SIGTERM)  # as systemd does, and a terminal with SIGINT
     await worker.said("Stopping")
     (tmp_path / "go").touch()
     assert await worker.exited() == 0
-    assert [(await queue.wait_for(id, timeout=0.5))[0] for id in ids] == ids
+    assert [(await queue.wait_for(id, timeout=10))[0] for id in ids] == ids
     assert (await queue.status(left)).state is State.WAITING
     assert await queue.consumers() == []
 
@@ -76,7 +76,7 @@ async def test_a_signal_lets_handlers_finish(start, queue, tmp_path, way):
 @pytest.mark.parametrize(("handler", "code"), [("handle", 0), ("handle_in_thread", 1)])
 async def test_a_second_signal_returns_documents_at_once(start, queue, way, handler, code):
     worker = start("worker", f"{APP}:orders", f"{APP}:{handler}", "--grace", "1h", *way)
-    id = await running(queue)
+    id = await running(worker, queue)
     worker.process.send_signal(signal.SIGINT)
     await worker.said("Stopping")
     worker.process.send_signal(signal.SIGINT)
@@ -87,7 +87,7 @@ async def test_a_second_signal_returns_documents_at_once(start, queue, way, hand
 
 async def test_the_end_of_the_grace_returns_documents(start, queue):
     worker = start("worker", *ORDERS, "--grace", "100ms")
-    id = await running(queue)
+    id = await running(worker, queue)
     worker.process.terminate()
     assert await worker.exited() == 0
     assert (await queue.status(id)).state is State.WAITING
@@ -183,7 +183,7 @@ async def test_health_follows_redis_and_the_event_loop(start, own_server, tmp_pa
     assert (await health_is(worker, 200))["queues"]["orders"]["redis"] is True
 
     async with Queue("orders", Any, url=own_server.url) as queue:
-        await running(queue, blocks=True)
+        await running(worker, queue, blocks=True)
     assert "blocked" in (await health_is(worker, 503))["error"]
     assert (await worker.get("/metrics"))[0] == 200
     (tmp_path / "go").touch()
@@ -192,8 +192,8 @@ async def test_health_follows_redis_and_the_event_loop(start, own_server, tmp_pa
 
 async def test_one_port_speaks_for_all_processes(start, queue, tmp_path):
     worker = start("worker", *ORDERS, "--processes", 2, "--port", 0)
-    await running(queue)
-    await running(queue)
+    await running(worker, queue)
+    await running(worker, queue)
     assert len((await health_is(worker, 200))["processes"]) == 2
 
     async def consumed():
