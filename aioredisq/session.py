@@ -79,7 +79,7 @@ class Session:
         error = None
         try:
             async with asyncio.timeout(_HEALTH_TIMEOUT):
-                await self.store.ping()
+                await self.store.is_full()
         except QueueError as failure:
             error = str(failure)
         except TimeoutError:

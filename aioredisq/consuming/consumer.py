@@ -266,7 +266,7 @@ class Consumer:
         await self._store.counts("")  # which feeds the gauges
 
     async def _make_room(self) -> None:
-        if await self._store.make_room():
+        if await self._store.is_full() and await self._store.make_room():
             self._add_chore(self._make_room)
 
     async def _fire_ticks(self) -> None:

@@ -138,8 +138,11 @@ class Holdings:
                 self.unstarted.remove(claim)
                 claim.end(UNSTARTED)
 
+    def is_own_thread(self) -> bool:
+        return threading.get_ident() == self._thread
+
     def call_from_any_thread(self, action: Callable[[], None]) -> None:
-        if threading.get_ident() == self._thread:
+        if self.is_own_thread():
             action()
         else:
             call_soon_if_open(self.loop, action)

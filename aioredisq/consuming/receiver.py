@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, Self
 
@@ -129,9 +128,11 @@ class _Received(Delivery[T, R]):
             call_soon_if_open(claim.holdings.loop, give_up)
 
     def _note_holder(self) -> None:
-        with suppress(RuntimeError):  # a thread has no task
-            if asyncio.get_running_loop() is self._claim.holdings.loop:
-                self._claim.holder = asyncio.current_task()
+        claim = self._claim
+        if not claim.holdings.is_own_thread():
+            claim.is_in_thread = isinstance(claim.holder, asyncio.Task)
+        elif task := asyncio.current_task(claim.holdings.loop):
+            claim.holder, claim.is_in_thread = task, False
 
 
 async def receive(
@@ -283,8 +284,8 @@ class Deliveries(_Iterator, Generic[T, R]):
 
 
 def _abandon_if_dead(claim: Claim, task: "asyncio.Task[Any]") -> None:
-    if claim.holder is task and not claim.is_over:
-        if task.cancelled():
-            abandon(claim)
-        elif error := task.exception():
+    if claim.holder is task and not claim.is_over and not claim.is_in_thread:
+        error = None if task.cancelled() else task.exception()
+        if error or task.cancelled():
             abandon(claim, error)
+            claim.is_taken = True

@@ -117,9 +117,12 @@ class Store:
         with suppress(QueueError):  # whatever is wrong, the call that matters will say so
             await self._registry.add(self.name)
 
-    async def ping(self) -> None:
-        with suppress(QueueFull):
+    async def is_full(self) -> bool:
+        try:
             await self._call(self._scripts["has_room"])
+        except QueueFull:
+            return True
+        return False
 
     async def listen(
         self,
@@ -143,12 +146,8 @@ class Store:
         return self._call(command, args, durable=_always)
 
     async def make_room(self) -> bool:
-        """Drop some outcomes if Redis is full. Returns whether that was needed and possible."""
-        try:
-            await self._call(self._scripts["has_room"])
-        except QueueFull:
-            return bool(await self._call(self._scripts["make_room"]))
-        return False
+        """Drop some outcomes, because Redis is full. Returns whether there were any."""
+        return bool(await self._call(self._scripts["make_room"]))
 
     # Consuming
 

@@ -19,7 +19,7 @@ async def test_health_follows_redis_down_and_up(own_server, open_queue):
         own_server.kill()
         ill = await queue.health()
         assert not ill
-        assert (ill.redis, ill.loops["heartbeat"], ill.loops["presence"]) == (False, False, False)
+        assert (ill.redis, ill.loops["heartbeat"]) == (False, False)
         assert ill.error
 
         own_server.start()

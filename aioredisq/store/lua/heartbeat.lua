@@ -54,7 +54,7 @@ return_landed()
 reap(math.min(now - tally.resumed, connected_for))
 run_timers()
 local has_outcomes = tally[DONE] + tally[CANCELLED] > 0
-local has_more_to_trim = has_outcomes and trim(false)
+local has_more_to_trim = trim(false)
 if tally.watched > 0 then
   drop_dead_watchers()
 end

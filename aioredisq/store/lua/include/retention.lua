@@ -20,7 +20,11 @@ end
 -- Returns whether there may be more to drop, and how many entries went.
 local function trim(is_full)
   local logs = { DONE_LOG, CANCELLED_LOG }
-  local stale = call('LLEN', DONE_LOG) + call('LLEN', CANCELLED_LOG) - tally[DONE] - tally[CANCELLED]
+  local logged = call('LLEN', DONE_LOG) + call('LLEN', CANCELLED_LOG)
+  if logged == 0 then
+    return false, 0
+  end
+  local stale = logged - tally[DONE] - tally[CANCELLED]
   local function must_go(entry)
     local age = now - unpack_from('>I6', entry)
     return is_full
