@@ -436,12 +436,13 @@ async def test_a_key_is_held_by_a_thread_that_outlives_its_cancelled_loop(queue,
     def work(delivery):
         started.append(delivery.doc)
         may_exit.wait(20)
+        delivery.sync.ack()
 
     async def loop():
         async for delivery in queue.deliveries():
             await asyncio.to_thread(work, delivery)
 
-    await queue.push(1, key="k")
+    await queue.push_many([1, 2], key="k")
     task = asyncio.create_task(loop())
     await eventually(lambda: started)
     task.cancel()
@@ -450,3 +451,4 @@ async def test_a_key_is_held_by_a_thread_that_outlives_its_cancelled_loop(queue,
         assert await rival.receive(0.15) is None
     finally:
         may_exit.set()
+    assert (await rival.receive(10)).doc == 2
