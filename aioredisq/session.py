@@ -129,8 +129,10 @@ async def _close_consumer(
         if not is_busy:
             break
         await asyncio.sleep(_CLOSING_POLL)
-    if any(claim.key for claim in holdings.lingering) and not consumer.is_leaving:
-        # Their keys stay held while their code runs, so the consumer stays until it exits.
+    # Keys stay held while their code runs, so the consumer stays until it exits. We would not see
+    # the exit of a user's own thread: that key waits out the lease instead.
+    is_needed = any(it.key and (it.interrupt or not it.is_in_thread) for it in holdings.lingering)
+    if is_needed and not consumer.is_leaving:
         for taker in list(consumer.takers):
             consumer.detach(taker)
         await consumer.leave_if_idle()

@@ -31,7 +31,7 @@ def key_of(doc):
 @pytest.mark.parametrize("policy", ["noeviction", "volatile-lru"])
 async def test_a_full_redis_refuses_pushes_and_still_drains(policy, own_server, open_queue):
     queue, handler = open_queue(own_server.url), Recorder()
-    limit_memory(own_server, policy, 3_000_000)
+    limit_memory(own_server, policy, 8_000_000)  # Redis 8 takes megabytes for its own statistics
     ids = await fill(queue)
     limit_memory(own_server, policy, -500_000)
     with pytest.raises(QueueFull):
