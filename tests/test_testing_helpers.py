@@ -107,9 +107,21 @@ async def test_drain_leaves_what_is_paused(queue, key, done):
     assert (counts.done, counts.waiting) == (done, 2 - done)
 
 
-async def test_drain_gives_up_on_endless_work(queue):
+async def test_drain_lets_a_handler_go_on_after_it_has_settled(queue):
     async def handler(doc):
-        await current_delivery().release(delay=HOUR)
+        await current_delivery().ack()
+        await asyncio.sleep(0.05)
+        if doc:
+            await queue.push(doc - 1)
+
+    await queue.push(2)
+    assert (await testing.drain(queue, handler)).done == 3
+
+
+@pytest.mark.parametrize("is_stuck", [False, True])
+async def test_drain_gives_up_on_endless_work(queue, is_stuck):
+    async def handler(doc):
+        await (asyncio.Event().wait() if is_stuck else current_delivery().release(delay=HOUR))
 
     await queue.push(1)
     with pytest.raises(TimeoutError, match="has not drained"):

@@ -43,6 +43,12 @@ class Portal:
         )
         self._thread.start()
         self.blocking = opened.result()
+        if asyncio._get_running_loop() is self.loop:
+            self.close()
+            raise RuntimeError(
+                ".sync needs real threads, and gevent or eventlet has replaced them: "
+                "use threaded workers, such as gunicorn's --threads"
+            )
 
     def close(self) -> None:
         """As at the end of `asyncio.run`, what is left is cancelled: consumers return their

@@ -31,12 +31,19 @@ async def drain(
     """
     seconds = to_seconds("timeout", timeout)
     deadline = time.monotonic() + seconds
-    async with queue.consuming(handler, concurrency=concurrency, middleware=middleware, grace=0):
-        while await queue._session().store.hasten():
-            if time.monotonic() > deadline:
+    store = queue._session().store
+    # The outer loop finds what a handler pushes after it has settled its own document.
+    while await store.hasten():
+        async with queue.consuming(
+            handler, concurrency=concurrency, middleware=middleware, grace=seconds
+        ):
+            while time.monotonic() < deadline and await store.hasten():
+                await asyncio.sleep(_POLL)
+            if time.monotonic() >= deadline:
+                counts = await queue.counts()
+                queue.stop(grace=0)
                 raise TimeoutError(
-                    f"{queue!r} has not drained after {seconds:g} s: {await queue.counts()}. A "
-                    "handler may be stuck, or may always release its document or push another"
+                    f"{queue!r} has not drained after {seconds:g} s: {counts}. A handler may be "
+                    "stuck, or may always release its document or push another"
                 )
-            await asyncio.sleep(_POLL)
     return await queue.counts()
