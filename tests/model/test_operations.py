@@ -123,7 +123,7 @@ def play(server, monkeypatch):
 
 @pytest.mark.timeout(0 if _EXAMPLES else 120)
 @settings(
-    max_examples=int(_EXAMPLES or 40),
+    max_examples=int(_EXAMPLES or 60),
     derandomize=not _EXAMPLES,
     database=None,
     deadline=None,
@@ -150,6 +150,14 @@ CASES = {
     "a parent that moves to the key of its dependent still runs": (
         {},
         [push("a"), push("b", key="k", depends_on=[0]), replace("a", key="k")],
+    ),
+    "a cancelled run keeps its share of max_running until it lets go": (
+        {"max_running": 1},
+        [push("a"), push("b"), ("receive", 0, 1), ("cancel", 0), ("receive", 1, 1)],
+    ),
+    "a follower takes over from a crashed run": (
+        {},
+        [push("a"), ("receive", 0, 1), push("a", if_exists="follow"), ("crash", 0)],
     ),
     "a ranked document leaves no list behind": ({}, [push("a", priority=1)]),
     "a replaced outcome leaves no log behind": (

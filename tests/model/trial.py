@@ -215,6 +215,7 @@ class Trial:
             ),
         )
         assert sorted(await self.queue.held_keys()) == [key for key in KEYS if model.holders(key)]
+        assert sorted(await self.queue.paused_keys()) == sorted(model.paused - {None})
         for id in self._seen - model.docs.keys():
             with pytest.raises(UnknownDocument):
                 await self.queue.status(id)
@@ -250,7 +251,8 @@ class Trial:
             await self.run("resume", key)
         for state in State:
             await self.run("purge", state.value, None)
-        self._advance(3 * _TICK)  # past every throttle and rate window
+        # Past every throttle and rate window, and the log entries of replaced outcomes.
+        self._advance(3 * _TICK + 1000 * self.model.settings["keep"])
         await self.keep_house()
         meta = queue_keys("aioredisq", "model")["META"]
         left = {key.decode() for key in self.client.scan_iter()}
@@ -338,5 +340,10 @@ class Trial:
 
     async def _beat(self, name):
         await self.queue._session().store.heartbeat(
-            name, interval=_FOREVER, connected_for=_FOREVER, running=0, is_first=True
+            name,
+            interval=_FOREVER,
+            connected_for=_FOREVER,
+            running=0,
+            is_first=True,
+            is_subscribed=False,
         )
