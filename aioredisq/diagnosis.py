@@ -6,7 +6,7 @@ from typing import Literal
 
 from aioredisq.connection.address import Address, Client
 from aioredisq.connection.dialer import Node, describe
-from aioredisq.connection.endpoint import Endpoint
+from aioredisq.connection.endpoint import Endpoint, Hold
 from aioredisq.connection.faults import Setback
 from aioredisq.connection.handshake import read_info, streaming_replicas, unsafe_eviction_policy
 from aioredisq.connection.link import Link
@@ -33,15 +33,15 @@ async def check_server(
     Where there are several primaries, each message starts with its primary's address.
     """
     check_prefix(prefix)
-    endpoint = Endpoint.acquire(Address(url, redis))
+    hold = Hold(Address(url, redis))
+    endpoint = hold.endpoint
     try:
         nodes = await endpoint.topology.primaries()
         reports = await asyncio.gather(*(_check_node(endpoint, node, prefix) for node in nodes))
     except (QueueError, Setback) as error:
         return [Finding("connection", "error", f"{endpoint.topology}: {error}")]
     finally:
-        endpoint.release()
-        await endpoint.wait_closed_if_unused()
+        await hold.aclose()
     return [
         replace(finding, message=f"{describe(node)}: {finding.message}")
         if len(nodes) > 1 or finding.name == "connection"

@@ -1,7 +1,9 @@
 """Finding the queues on a server."""
 
+from contextlib import aclosing
+
 from aioredisq.connection.address import Address, Client
-from aioredisq.connection.endpoint import Endpoint
+from aioredisq.connection.endpoint import Hold
 from aioredisq.store.keys import check_prefix
 from aioredisq.store.registry import Registry
 
@@ -12,9 +14,5 @@ async def list_queues(
     *, url: str | None = None, redis: Client | None = None, prefix: str = "aioredisq"
 ) -> list[str]:
     """The names of the queues that have ever been pushed to or consumed from, sorted."""
-    endpoint = Endpoint.acquire(Address(url, redis))
-    try:
-        return await Registry(endpoint, check_prefix(prefix), _PATIENCE).names()
-    finally:
-        endpoint.release()
-        await endpoint.wait_closed_if_unused()
+    async with aclosing(Hold(Address(url, redis))) as hold:
+        return await Registry(hold.endpoint, check_prefix(prefix), _PATIENCE).names()

@@ -13,7 +13,7 @@ from aioredisq.connection.faults import Setback
 from aioredisq.connection.handshake import Handshake
 from aioredisq.connection.link import Link
 from aioredisq.connection.pool import Pool
-from aioredisq.tasks import Signal, spawn
+from aioredisq.tasks import Signal, call_soon_if_open, spawn
 
 logger = logging.getLogger("aioredisq")
 
@@ -111,3 +111,24 @@ class Endpoint:
     def _drop_node(self, node: Node) -> None:
         for pool in list(self._pools):
             pool.drop(node, "the server is no longer the primary")
+
+
+class Hold:
+    """Keeps an endpoint open until `aclose`. Its owner may also just be dropped, as when a queue
+    is built for each request."""
+
+    def __init__(self, address: Address) -> None:
+        self.endpoint = Endpoint.acquire(address)
+        loop = asyncio.get_running_loop()
+        self._release = weakref.finalize(self, _release_later, loop, self.endpoint, os.getpid())
+        self._release.atexit = False
+
+    async def aclose(self) -> None:
+        if self._release.detach():
+            self.endpoint.release()
+        await self.endpoint.wait_closed_if_unused()
+
+
+def _release_later(loop: asyncio.AbstractEventLoop, endpoint: Endpoint, pid: int) -> None:
+    if pid == os.getpid():
+        call_soon_if_open(loop, endpoint.release)

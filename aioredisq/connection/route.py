@@ -27,6 +27,11 @@ _LONGEST_PAUSE = 0.4
 _LONGEST_MIGRATION = 60.0
 
 
+def always(reply: Any) -> bool:
+    """For `durable=`."""
+    return True
+
+
 class Retries:
     """Paces the attempts at one call, and ends them when its patience runs out."""
 

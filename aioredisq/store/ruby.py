@@ -1,20 +1,16 @@
 """Typed calls for pushing to Sidekiq and Resque. The contracts are at the top of the scripts."""
 
-import asyncio
-import os
-import weakref
 from collections.abc import Awaitable
 from typing import Any
 
 from aioredisq.connection.address import Address
-from aioredisq.connection.endpoint import Endpoint
-from aioredisq.connection.route import Route
+from aioredisq.connection.endpoint import Hold
+from aioredisq.connection.route import Route, always
 from aioredisq.connection.scripts import BoundScript
 from aioredisq.errors import ConfigurationError
 from aioredisq.names import new_token
 from aioredisq.store.ruby_keys import RubyKeys
 from aioredisq.store.scripts import load_script
-from aioredisq.store.store import _always, _release_later
 
 STORED = ord("s")
 
@@ -32,28 +28,23 @@ class RubyStore:
     def __init__(self, address: Address, keys: RubyKeys, **route_options: Any) -> None:
         refuse_cluster(address.topology().mode)
         self.keys = keys
-        self._endpoint = Endpoint.acquire(address)
-        self._release = weakref.finalize(
-            self, _release_later, asyncio.get_running_loop(), self._endpoint, os.getpid()
-        )
-        self._release.atexit = False
+        self._hold = Hold(address)
+        self._endpoint = self._hold.endpoint
         self._route = Route(self._endpoint, keys.receipts, **route_options)
         self._enqueue = BoundScript(load_script(f"{keys.system}_enqueue"), keys.for_enqueuing)
 
     async def close(self) -> None:
-        if self._release.detach():
-            self._endpoint.release()
-        await self._endpoint.wait_closed_if_unused()
+        await self._hold.aclose()
 
     def enqueue(self, sender: str, number: int, requests: list[Any]) -> Awaitable[bytes]:
-        return self._route.call(self._enqueue, (sender, number, *requests), durable=_always)
+        return self._route.call(self._enqueue, (sender, number, *requests), durable=always)
 
     async def is_reached_by(self, route: Route) -> bool:
         """Whether `route` leads to this database. Addresses cannot tell: a server has many."""
         if route.endpoint is self._endpoint:
             return True
         marker = BoundScript(load_script("ruby_marker"), [self.keys.marker(new_token())])
-        await self._route.call(marker, ("leave",), durable=_always)
+        await self._route.call(marker, ("leave",), durable=always)
         is_seen = await route.call(marker, ("look",))
         await self._route.call(marker, ("remove",))
         return bool(is_seen)

@@ -1,9 +1,7 @@
 """A typed call for each script. The contracts are at the top of the scripts."""
 
-import asyncio
 import os
 import socket
-import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -11,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from aioredisq.connection.address import Address
-from aioredisq.connection.endpoint import Endpoint
+from aioredisq.connection.endpoint import Hold
 from aioredisq.connection.faults import ErrorReply, error_from_reply
 from aioredisq.connection.link import pack
 from aioredisq.connection.pool import Pool
-from aioredisq.connection.route import Route
+from aioredisq.connection.route import Route, always
 from aioredisq.connection.scripts import BoundScript
 from aioredisq.connection.subscription import listen
 from aioredisq.documents import ConsumerInfo, Counts, State
@@ -28,7 +26,6 @@ from aioredisq.store.records import Snapshot, read_claim
 from aioredisq.store.registry import Registry
 from aioredisq.store.scripts import load_script
 from aioredisq.store.uploads import Upload, download, large_bodies
-from aioredisq.tasks import call_soon_if_open
 from aioredisq.telemetry import metrics, switches
 
 MORE, EMPTY, NOT_A_MEMBER = 0, -1, -2
@@ -57,21 +54,12 @@ class Run(NamedTuple):
     lingers: int
 
 
-def _always(reply: Any) -> bool:
-    return True
-
-
 def _claims_a_key(reply: list[Any]) -> bool:
     return any(read_claim(record)[2] for record in reply[2][1::3])
 
 
 def _snapshots(ids: Sequence[str], descriptions: list[list[bytes]]) -> list[Snapshot | None]:
     return [Snapshot(id, *it) if it else None for id, it in zip(ids, descriptions, strict=False)]
-
-
-def _release_later(loop: asyncio.AbstractEventLoop, endpoint: Endpoint, pid: int) -> None:
-    if pid == os.getpid():
-        call_soon_if_open(loop, endpoint.release)
 
 
 class _Scripts(dict[str, BoundScript]):
@@ -88,12 +76,8 @@ class Store:
 
     def __init__(self, address: Address, prefix: str, name: str, options: Options) -> None:
         self.name = name
-        self.endpoint = Endpoint.acquire(address)
-        # A queue that is dropped unclosed, as when one is built for each request, must not leak.
-        self._release = weakref.finalize(
-            self, _release_later, asyncio.get_running_loop(), self.endpoint, os.getpid()
-        )
-        self._release.atexit = False
+        self._hold = Hold(address)
+        self.endpoint = self._hold.endpoint
         self.keys = queue_keys(prefix, name)
         self.route = Route(
             self.endpoint,
@@ -109,9 +93,7 @@ class Store:
         self._options = options
 
     async def close(self) -> None:
-        if self._release.detach():
-            self.endpoint.release()
-        await self.endpoint.wait_closed_if_unused()
+        await self._hold.aclose()
 
     async def register(self) -> None:
         with suppress(QueueError):  # whatever is wrong, the call that matters will say so
@@ -143,7 +125,7 @@ class Store:
             # A successor is stored whole, inside another attachment.
             large = [at for at in large if not is_successor(args[at - 1])]
         command = Upload(script, self._attachments, large) if large else script
-        return self._call(command, args, durable=_always)
+        return self._call(command, args, durable=always)
 
     async def make_room(self) -> bool:
         """Drop some outcomes, because Redis is full. Returns whether there were any."""
@@ -269,10 +251,10 @@ class Store:
     def operate(
         self, verb: Literal["cancel", "delete", "replay"], sender: str, number: int, ids: list[Any]
     ) -> Awaitable[bytes]:
-        return self._call(self._scripts[verb], (sender, number, *ids), durable=_always)
+        return self._call(self._scripts[verb], (sender, number, *ids), durable=always)
 
     async def set_paused(self, key: str, paused: bool) -> None:
-        await self._call(self._scripts["pause"], (key, int(paused)), durable=_always)
+        await self._call(self._scripts["pause"], (key, int(paused)), durable=always)
 
     async def hasten(self) -> bool:
         """Skip some waits, for a test. Returns whether anything runs or may yet run."""
@@ -284,10 +266,10 @@ class Store:
         self, name: str, rule: bytes, tick: int, key: str, options: bytes, body: bytes
     ) -> None:
         args = (name, rule, tick, key, options, body)
-        await self._call(self._scripts["schedule"], args, durable=_always)
+        await self._call(self._scripts["schedule"], args, durable=always)
 
     async def unschedule(self, name: str) -> bool:
-        return bool(await self._call(self._scripts["unschedule"], (name,), durable=_always))
+        return bool(await self._call(self._scripts["unschedule"], (name,), durable=always))
 
     async def schedules(self, skip: int, size: int) -> tuple[int, list[tuple[str, bytes, int]]]:
         """The server's time, then (name, rule, next tick) triples, soonest first."""

@@ -5,6 +5,7 @@
 --#include ready
 
 local OUTCOME_OVERHEAD = 150 -- Redis's own bytes for a hash entry and a log entry
+local KEY_OVERHEAD = 110 -- a key's counts last as long as its outcomes
 
 local function set_state(doc, state)
   local old = doc.state
@@ -78,7 +79,10 @@ local function wind_up(doc, succeeded)
 end
 
 local function outcome_size(doc)
-  local size = OUTCOME_OVERHEAD + 2 * #doc.id + 2 * #doc.key + #doc.label + body_size(doc)
+  local size = OUTCOME_OVERHEAD + 2 * #doc.id + #doc.label + body_size(doc)
+  if doc.key ~= '' then
+    size = size + KEY_OVERHEAD + 2 * #doc.key
+  end
   if has(doc, ERROR + PROGRESS) then
     for _, kind in ipairs({ ERROR, PROGRESS }) do
       size = size + call('HSTRLEN', ATTACHMENTS, string.char(kind) .. doc.id)
