@@ -191,6 +191,19 @@ def test_a_for_loop_acknowledges_only_by_asking_for_more(queue):
             queue.stop()
 
 
+def test_entering_a_loop_again_does_not_acknowledge_what_broke_it(queue):
+    id, docs, attempts = queue.push(1), iter(queue), []
+    for _ in range(2):
+        for _ in docs:
+            attempts.append(current_delivery().attempt)
+            break
+    assert (attempts, queue.status(id).state) == ([1, 2], State.PROCESSING)
+    with ThreadPoolExecutor() as threads:
+        assert isinstance(threads.submit(list, docs).exception(), RuntimeError)
+    queue.stop()
+    assert next(docs, None) is None
+
+
 def test_consume_blocks_until_stop(queue):
     queue.push_many(range(4))
     seen = []
@@ -212,10 +225,11 @@ def test_consume_blocks_until_stop(queue):
 
 def test_close_returns_this_threads_delivery_and_waits_for_anothers(queue):
     queue.push_many([1, 2], key=str)
-    mine, has_received = queue.receive(10), threading.Event()
+    mine, passed_on = queue.receive_many(2, 10)
+    has_received = threading.Event()
 
     def work():
-        with queue.receive(10):
+        with passed_on:
             has_received.set()
             wait_until(lambda: queue.status(mine.id).state is State.WAITING)
 

@@ -1,6 +1,7 @@
 """`queue.sync` through a process's forks, signals and exit."""
 
 import signal
+import sys
 import textwrap
 
 import pytest
@@ -47,6 +48,9 @@ async def test_exit_is_silent_and_returns_what_was_held(url, queue):
     assert await queue.consumers() == []
 
 
+@pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3), reason="these start no thread after the main one ends"
+)
 async def test_threads_and_exit_handlers_push_after_the_main_thread_has_ended(url, queue):
     source = """
         import atexit

@@ -125,12 +125,13 @@ def run(work: Coroutine[Any, Any, V], loop: asyncio.AbstractEventLoop | None = N
 def iterate(next_item: Callable[[], Awaitable[V]]) -> Iterator[V]:
     """Dropping this drops the async iterator behind it, whose finaliser cleans up on the loop."""
 
-    async def step() -> list[V]:
+    async def step(item: Awaitable[V]) -> list[V]:
         try:
-            return [await next_item()]
+            return [await item]
         except StopAsyncIteration:
             return []
 
+    refuse_on_event_loop()
     loop = portal().loop
-    while found := run(step(), loop):
+    while found := run(step(next_item()), loop):
         yield found.pop()

@@ -13,6 +13,7 @@ from aioredisq.sync.calls import run
 
 if TYPE_CHECKING:
     from aioredisq.consuming.delivery import Delivery
+    from aioredisq.sync.holders import Holders
 
 V = TypeVar("V")
 
@@ -21,16 +22,18 @@ class SyncDelivery(Generic[T, R]):
     """Every call is that of `Delivery`, and returns once Redis has it. Use it in any thread but
     the consumer's event loop."""
 
-    __slots__ = ("_delivery",)
+    __slots__ = ("_delivery", "_holders")
 
-    def __init__(self, delivery: Delivery[T, R]) -> None:
+    def __init__(self, delivery: Delivery[T, R], holders: Holders | None = None) -> None:
         self._delivery = delivery
+        self._holders = holders
 
     def __repr__(self) -> str:
         return f"{self._delivery!r}.sync"
 
     @property
     def doc(self) -> T:
+        self._note_holder()
         return self._delivery.doc
 
     @property
@@ -71,6 +74,7 @@ class SyncDelivery(Generic[T, R]):
         self._run(lambda: self._delivery.progress(value))
 
     def __enter__(self) -> Self:
+        self._note_holder()
         if observation := self._delivery._claim.observation:
             observation.enter()  # here, since the block runs in this thread's context
         return self
@@ -84,6 +88,11 @@ class SyncDelivery(Generic[T, R]):
         if observation := self._delivery._claim.observation:
             observation.exit()
         return self._run(lambda: self._delivery.__aexit__(kind, error, traceback))
+
+    def _note_holder(self) -> None:
+        """A received delivery may be passed from thread to thread."""
+        if self._holders:
+            self._holders.own.hold(self._delivery._claim)
 
     def _run(self, start: Callable[[], Awaitable[V]]) -> V:
         """On the loop of the consumer that holds the claim."""

@@ -1,15 +1,16 @@
 """Handing documents to a thread, where the consumer expects to hand them to a task."""
 
+import asyncio
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, Self, cast
 
-from aioredisq.consuming.delivery import Delivery, current_claim, current_delivery
+from aioredisq.consuming.claim import Claim
+from aioredisq.consuming.delivery import current_claim
 from aioredisq.consuming.receiver import leave_body
-from aioredisq.documents import R, T
-from aioredisq.sync.calls import iterate
-from aioredisq.sync.delivery import SyncDelivery
+from aioredisq.documents import T
+from aioredisq.sync.calls import run
 
 
 class Holder:
@@ -18,6 +19,9 @@ class Holder:
     def __init__(self) -> None:
         self._is_closing = False
         self._thread = threading.current_thread()
+
+    def hold(self, claim: Claim) -> None:
+        claim.holder = cast(Any, self)
 
     def done(self) -> bool:
         return self._is_closing or not self._thread.is_alive()
@@ -34,36 +38,62 @@ class Holder:
         finally:
             self._is_closing = False
 
-    def take(self, delivery: Delivery[T, R]) -> SyncDelivery[T, R]:
-        """Call this in the task that received it, before that task ends."""
-        delivery._claim.holder = cast(Any, self)
-        return SyncDelivery(delivery)
-
-    def deliveries(self, source: AsyncIterator[Delivery[T, R]]) -> Iterator[SyncDelivery[T, R]]:
-        async def next_delivery() -> SyncDelivery[T, R]:
-            return self.take(await anext(source))
-
-        return iterate(next_delivery)
-
-    def documents(self, source: AsyncIterator[T]) -> Iterator[T]:
-        async def next_delivery() -> Delivery[T, Any]:
-            await anext(source)
-            self.take(delivery := current_delivery())
-            leave_body(delivery._claim)  # the body runs in the thread, not in this task
-            return delivery
-
-        outer = current_claim.get()
-        for delivery in iterate(next_delivery):
-            claim = delivery._claim
-            current_claim.set(claim)
-            if claim.observation:
-                claim.observation.enter()
-            try:
-                yield delivery.doc
-            finally:
-                leave_body(claim, outer)
-
 
 class Holders(threading.local):
+    """One queue's holder for each thread."""
+
     def __init__(self) -> None:
         self.own = Holder()
+
+
+class SyncDocuments(Iterator[T]):
+    """`for doc in queue.sync`. The body's delivery and span are current in its own thread."""
+
+    def __init__(self, source: AsyncIterator[T], holders: Holders) -> None:
+        self._source = source
+        self._holders = holders
+        self._outer = current_claim.get()
+        self._claim: Claim | None = None
+
+    def __iter__(self) -> Self:
+        """The source must hear of a second loop, or it would acknowledge what broke the first."""
+
+        async def enter(holder: Holder, claim: Claim | None) -> None:
+            is_own = claim is not None and cast(Any, claim.holder) is holder
+            if claim and is_own:
+                claim.holder = asyncio.current_task()
+            aiter(self._source)
+            if claim and is_own:
+                holder.hold(claim)
+
+        run(enter(self._holders.own, self._claim))
+        return self
+
+    def __next__(self) -> T:
+        async def take(holder: Holder) -> Claim | None:
+            try:
+                await anext(self._source)
+            except StopAsyncIteration:
+                return None
+            claim = current_claim.get()
+            assert claim
+            holder.hold(claim)
+            leave_body(claim)
+            return claim
+
+        self._leave_body()
+        claim = self._claim = run(take(self._holders.own))
+        if claim is None:
+            raise StopIteration
+        current_claim.set(claim)
+        if claim.observation:
+            claim.observation.enter()
+        doc: T = claim.doc
+        return doc
+
+    def __del__(self) -> None:
+        self._leave_body()
+
+    def _leave_body(self) -> None:
+        if self._claim:
+            leave_body(self._claim, self._outer)

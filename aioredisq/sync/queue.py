@@ -15,7 +15,7 @@ from aioredisq.durations import Duration
 from aioredisq.producing.keywords import PushKeywords, PushManyKeywords
 from aioredisq.sync.calls import Call, iterate, refuse_on_event_loop, run
 from aioredisq.sync.delivery import SyncDelivery
-from aioredisq.sync.holders import Holder, Holders
+from aioredisq.sync.holders import Holder, Holders, SyncDocuments
 from aioredisq.sync.listing import SyncListing
 from aioredisq.sync.portal import inherited_loops, portal
 
@@ -140,25 +140,31 @@ class SyncQueue(Generic[T, R]):
 
     def __iter__(self) -> Iterator[T]:
         """As `async for doc in queue`: only asking for the next document acknowledges the last."""
-        return self._holder.documents(aiter(self._queue))
+        return SyncDocuments(aiter(self._queue), self._holders)
 
     def deliveries(self) -> Iterator[SyncDelivery[T, R]]:
-        return self._holder.deliveries(self._queue.deliveries())
+        source = self._queue.deliveries()
+
+        async def work(holder: Holder) -> SyncDelivery[T, R]:
+            return self._hand_to(holder, await anext(source))
+
+        return iterate(lambda: work(self._holders.own))
 
     def receive(self, timeout: Duration | None = None) -> SyncDelivery[T, R] | None:
         async def work(holder: Holder) -> SyncDelivery[T, R] | None:
             delivery = await self._queue.receive(timeout)
-            return holder.take(delivery) if delivery else None
+            return self._hand_to(holder, delivery) if delivery else None
 
-        return run(work(self._holder))
+        return run(work(self._holders.own))
 
     def receive_many(
         self, max_size: int, max_wait: Duration | None = None
     ) -> builtins.list[SyncDelivery[T, R]]:
         async def work(holder: Holder) -> builtins.list[SyncDelivery[T, R]]:
-            return [holder.take(it) for it in await self._queue.receive_many(max_size, max_wait)]
+            deliveries = await self._queue.receive_many(max_size, max_wait)
+            return [self._hand_to(holder, it) for it in deliveries]
 
-        return run(work(self._holder))
+        return run(work(self._holders.own))
 
     def consume(
         self,
@@ -266,7 +272,7 @@ class SyncQueue(Generic[T, R]):
 
     def close(self, grace: Duration = 25.0) -> None:
         """`Queue.aclose`, for the connections and consumers that `sync` calls have opened."""
-        with self._holder.closing():
+        with self._holders.own.closing():
             run(self._queue.aclose(grace))
 
     def __enter__(self) -> Self:
@@ -274,9 +280,10 @@ class SyncQueue(Generic[T, R]):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        with self._holder.closing():
+        with self._holders.own.closing():
             run(self._queue.__aexit__(kind, *rest))
 
-    @property
-    def _holder(self) -> Holder:
-        return self._holders.own
+    def _hand_to(self, holder: Holder, delivery: Delivery[T, R]) -> SyncDelivery[T, R]:
+        """In the task that received it, before that task ends."""
+        holder.hold(delivery._claim)
+        return SyncDelivery(delivery, self._holders)

@@ -37,13 +37,15 @@ async def drain(
         async with queue.consuming(
             handler, concurrency=concurrency, middleware=middleware, grace=seconds
         ):
-            while time.monotonic() < deadline and await store.hasten():
+            is_busy = True
+            while is_busy:
+                if time.monotonic() > deadline:
+                    counts = await queue.counts()
+                    queue.stop(grace=0)
+                    raise TimeoutError(
+                        f"{queue!r} has not drained after {seconds:g} s: {counts}. A handler may "
+                        "be stuck, or may always release its document or push another"
+                    )
                 await asyncio.sleep(_POLL)
-            if time.monotonic() >= deadline:
-                counts = await queue.counts()
-                queue.stop(grace=0)
-                raise TimeoutError(
-                    f"{queue!r} has not drained after {seconds:g} s: {counts}. A handler may be "
-                    "stuck, or may always release its document or push another"
-                )
+                is_busy = await store.hasten()
     return await queue.counts()
