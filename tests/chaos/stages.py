@@ -1,11 +1,13 @@
 """The deployments, and what can go wrong on each. A fault returns once it has been put right."""
 
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from redis import BusyLoadingError
+
 from tests.chaos.workers import QUEUE
-from tests.support import Cluster, Proxy, SentinelGroup, Server
+from tests.support import Cluster, Proxy, SentinelGroup, Server, wait_until
 
 
 @dataclass
@@ -81,7 +83,14 @@ def cluster(lease):
             nodes.failover(QUEUE)
 
         def primary_crash(dice):
-            nodes.revive(nodes.kill_primary(QUEUE))
+            nodes.kill_primary(QUEUE).start()
+            wait_until(has_settled)
+
+        def has_settled():
+            with suppress(BusyLoadingError):  # the revived node is loading a large queue
+                nodes.settle()
+                return True
+            return False
 
         faults = [slot_migration, failover, primary_crash]
         yield Stage(nodes.url, [nodes.url], lambda: nodes.primary(QUEUE), faults)
