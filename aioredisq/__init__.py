@@ -1,6 +1,7 @@
 """A reliable, asyncio-native queue on Redis."""
 
 from aioredisq.consuming.delivery import Delivery, current_delivery
+from aioredisq.consuming.threads import to_thread
 from aioredisq.diagnosis import Finding, check_server
 from aioredisq.discovery import list_queues
 from aioredisq.documents import ConsumerInfo, Counts, Failure, Health, Schedule, State, Status
@@ -61,4 +62,5 @@ __all__ = [
     "check_server",
     "current_delivery",
     "list_queues",
+    "to_thread",
 ]

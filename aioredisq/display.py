@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from aioredisq.documents import Status
+from aioredisq.models import encode_nested
 
 MAX_DEPTH = 100
 TOO_DEEP = "[nested too deeply to show]"
@@ -55,7 +56,14 @@ def _convert(value: Any, depth: int) -> Any:
         if isinstance(value, Status) and not is_undecodable(value):
             members["body"] = None
         return _convert_mapping(members, depth - 1)
-    return _convert(msgspec.to_builtins(value, enc_hook=repr), depth)
+    return _convert(msgspec.to_builtins(value, enc_hook=_describe), depth)
+
+
+def _describe(value: object) -> Any:
+    try:
+        return encode_nested(value)
+    except Exception:
+        return repr(value)
 
 
 def _convert_mapping(mapping: dict[Any, Any], depth: int) -> Any:

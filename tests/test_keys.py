@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, suppress
 
 import pytest
 
-from aioredisq import DeliveryLost, Fail, Queue, Retry, State, current_delivery
+from aioredisq import DeliveryLost, Fail, Queue, Retry, State, current_delivery, to_thread
 from tests.support import eventually
 
 
@@ -452,3 +452,26 @@ async def test_a_key_is_held_by_a_thread_that_outlives_its_cancelled_loop(queue,
     finally:
         may_exit.set()
     assert (await rival.receive(10)).doc == 2
+
+
+async def test_to_thread_holds_the_key_until_its_thread_returns(queue, rival):
+    seen, may_exit = [], threading.Event()
+
+    def work():
+        seen.append(current_delivery())
+        may_exit.wait(20)
+
+    async def handler(doc):
+        await to_thread(work)
+
+    first, second = await queue.push_many([1, 2], key="k")
+    async with queue.consuming(handler):
+        await eventually(lambda: seen)
+        queue.stop()
+        await queue.cancel(first)
+        await eventually(lambda: seen[0].cancelled)
+        try:
+            assert await rival.receive(0.15) is None
+        finally:
+            may_exit.set()
+    assert (await rival.receive(10)).id == second

@@ -5,7 +5,6 @@
 Every process serves requests and runs imports, and any of them can answer for any import.
 """
 
-import asyncio
 import os
 import sqlite3
 from collections.abc import AsyncIterator
@@ -28,6 +27,7 @@ from aioredisq import (
     Status,
     UnknownDocument,
     current_delivery,
+    to_thread,
 )
 
 
@@ -82,11 +82,7 @@ async def run_import(files: httpx.AsyncClient, job: Import) -> Summary:
             except ValidationError:
                 raise Fail(f"line {len(contacts) + 1} is not a contact") from None
             current_delivery().progress(len(contacts))  # cheap: only the latest value is sent
-    saving = asyncio.create_task(asyncio.to_thread(save, job.account, contacts))
-    try:
-        await asyncio.shield(saving)
-    finally:
-        await saving  # a thread cannot be cancelled, and the next import must not overtake it
+    await to_thread(save, job.account, contacts)  # holds the account until the thread returns
     return Summary(contacts=len(contacts))
 
 
