@@ -54,7 +54,8 @@ async def overview(visit: Visit) -> Response:
 
 async def documents(visit: Visit) -> Response:
     queue, key = await visit.queue(), visit.optional_name("key")
-    counts = await queue.counts(key=key)
+    summary = await _summarise(queue)
+    counts = await queue.counts(key=key) if key else summary.counts
     try:
         state = State(visit.query.get("state") or _most_pressing_state(counts))
     except ValueError:
@@ -65,9 +66,8 @@ async def documents(visit: Visit) -> Response:
     page = await _page(visit, listing)
     if "cursor" not in visit.query and len(page.items) >= getattr(counts, state) > 0:
         page = Page(page.items, None)  # the search went on, but there is no more to find
-    return await _queue_page(
-        visit, queue, "documents.html", state=state, key=key, counts=counts, page=page
-    )
+    context = {"queue": queue.name, "summary": summary, "key": key, "counts": counts}
+    return visit.page("documents.html", state=state, page=page, **context)
 
 
 async def document(visit: Visit) -> Response:
@@ -145,8 +145,8 @@ async def schedules(visit: Visit) -> Response:
 
 async def _queue_page(visit: Visit, queue: Queue, template: str, **context: Any) -> Response:
     summary = await _summarise(queue)
-    context = {"queue": queue.name, "key": None, "counts": summary.counts} | context
-    return visit.page(template, summary=summary, **context)
+    context |= {"queue": queue.name, "summary": summary, "key": None, "counts": summary.counts}
+    return visit.page(template, **context)
 
 
 async def _summarise(queue: Queue) -> Summary:

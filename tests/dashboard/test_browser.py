@@ -111,6 +111,24 @@ async def test_charts_follow_the_queue_across_pages_and_an_outage(page, site, qu
     await expect(page.get_by_role("alert")).to_be_hidden()
 
 
+async def test_hours_of_readings_stay_small_and_true(page, site):
+    await page.goto(f"{site}/")
+    rates = await page.evaluate("""async () => {
+        const { record, points } = await import("./static/history.js");
+        const sample = document.createElement("div").appendChild(document.createElement("data"));
+        sample.dataset.series = "steady";
+        for (let time = 0; time <= 7200; time += 2) {
+            sample.value = JSON.stringify([time, time * 50, 0]);
+            record(sample.parentNode);
+        }
+        return points("steady", "rate");
+    }""")
+    assert {rate for _, rate in rates} == {50}
+    assert len(rates) <= 300
+    assert 3600 < rates[0][0] < 3800
+    assert rates[-1][0] == 7200
+
+
 async def test_a_list_holds_still_under_the_pointer(page, site, queue):
     await fail(queue, id="first")
     await fail(queue, id="second")

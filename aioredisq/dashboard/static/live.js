@@ -4,7 +4,7 @@ import { drawAll } from "./charts.js";
 import { record } from "./history.js";
 
 const INTERVAL = 2_000;
-const HIDDEN_INTERVAL = 15_000; // under the time for which the server keeps its connections
+const SLOW_INTERVAL = 15_000; // under the time for which the server keeps its connections
 const TIMEOUT = 10_000;
 
 const main = document.querySelector("main");
@@ -30,8 +30,9 @@ function refresh() {
   request.send();
 }
 
-function refreshLater(delay = document.hidden ? HIDDEN_INTERVAL : INTERVAL) {
-  timer = setTimeout(refresh, delay);
+function refreshLater() {
+  const isSlow = document.hidden || main.dataset.live === "slowly";
+  timer = setTimeout(refresh, isSlow ? SLOW_INTERVAL : INTERVAL);
 }
 
 function stop() {
@@ -102,7 +103,7 @@ function start() {
   record(main);
   drawAll();
   setState("live", "Live");
-  refreshLater(INTERVAL / 2);
+  refreshLater();
   toggle.onclick = () => {
     isFrozen = !isFrozen;
     setState(...(isFrozen ? ["frozen", "Frozen"] : ["live", "Live"]));
