@@ -53,7 +53,8 @@ class Listing(Generic[V]):
 
     async def page(self, cursor: str | None = None, size: int = 100) -> Page[V]:
         """Up to `size` items, from the start or from an earlier page's cursor. The search for
-        them is bounded, so a page may be short, or even empty, before the last."""
+        them is bounded, so a page may be short, or even empty, before the last. Running documents
+        have no order to resume from, so their pages can also be longer."""
         check_count("size", size, most=MAX_BATCH)
         try:
             position = base64.urlsafe_b64decode(cursor or "")
