@@ -9,29 +9,34 @@ from contextlib import closing
 from fnmatch import fnmatch
 from pathlib import Path
 
-from aioredisq.testing import RedisServer
 from benchmarks.contenders import CONTENDERS
 from benchmarks.report import render, summarize
+from benchmarks.routes import Routes
 from benchmarks.runner import Entry, Runner
-from benchmarks.workloads import GROUPS, Workload
+from benchmarks.workload import Workload
+from benchmarks.workloads import GROUPS
 
 
 def parse_arguments() -> argparse.Namespace:
     names = [contender.name for contender in CONTENDERS]
     listing = [f"{group}: {' '.join(w.name for w in GROUPS[group])}" for group in GROUPS]
+    usual = [group for group in GROUPS if group != "scale"]
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks", description=__doc__, epilog="; ".join(listing)
     )
     add = parser.add_argument
-    add("-g", "--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
+    add("-g", "--groups", nargs="+", choices=GROUPS, default=usual, help="(default: all but scale)")
     add("-w", "--workloads", nargs="+", default=["*"], metavar="GLOB", help="such as 'drain-*'")
     add("-c", "--contenders", nargs="+", choices=names, default=names)
     add("-r", "--rounds", type=int, default=3, help="trials to a median (default: %(default)s)")
     add("-s", "--seconds", type=float, default=0.25, help="to a trial (default: %(default)s)")
+    add("--shrink", type=int, default=1, metavar="N", help="divide every fixed count by this")
+    add("--soak", type=float, metavar="SECONDS", help="the soak's length (default: 600)")
     add("--json", type=Path, metavar="FILE", help="also write the samples and ratios here")
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or arguments.seconds <= 0:
-        parser.error("--rounds and --seconds must be positive")
+    for name in ("rounds", "seconds", "shrink", "soak"):
+        if (value := getattr(arguments, name)) is not None and value <= 0:
+            parser.error(f"--{name} must be positive")
     return arguments
 
 
@@ -43,11 +48,20 @@ def select_workloads(groups: list[str], patterns: list[str]) -> list[Workload]:
     return [w for w in workloads if any(fnmatch(w.name, pattern) for pattern in patterns)]
 
 
+def first_count(workload: Workload, arguments: argparse.Namespace) -> int:
+    plan = workload.plan
+    if workload.time_boxed:
+        return plan.count
+    if plan.pace and arguments.soak:
+        return round(plan.pace * arguments.soak)
+    return max(plan.count // arguments.shrink, min(plan.count, 10))
+
+
 def main() -> int:
     arguments = parse_arguments()
     workloads = select_workloads(arguments.groups, arguments.workloads)
     entries = {
-        (measured, contender.name): Entry(measured, contender, measured.plan.count)
+        (measured, contender.name): Entry(measured, contender, first_count(measured, arguments))
         for workload in workloads
         for measured, contender in workload.entries()
         if contender.name in arguments.contenders
@@ -61,13 +75,14 @@ def main() -> int:
     for entry in entries.values():
         entry.contender.prepare()
 
-    with RedisServer() as server, closing(Runner(server.url, arguments.seconds)) as runner:
+    with Routes() as routes, closing(Runner(routes, arguments.seconds)) as runner:
         setup = {
-            "redis": runner.redis.info()["redis_version"],
+            "redis": routes.direct.redis.info()["redis_version"],
             "python": platform.python_version(),
             "cores": os.cpu_count(),
             "rounds": arguments.rounds,
             "seconds": arguments.seconds,
+            "shrink": arguments.shrink,
         }
         runner.run(list(entries.values()), arguments.rounds)
 

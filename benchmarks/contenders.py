@@ -95,7 +95,8 @@ HIREDIS = "hiredis==3.5.0"
 REDIS_PY = ("redis==8.2.1", HIREDIS)
 IOREDIS = "ioredis@6.2.0"
 
-OURS = Python("aioredisq", "aioredisq:Aioredisq")
+OURS = Python("aioredisq", "aioredisq:choose")
+OURS_WITH_SDK = Python("aioredisq-sdk", "telemetry:with_sdk")
 BULLMQ = Node("bullmq-node", "bullmq", ("bullmq@6.9.0", IOREDIS))
 GROUPMQ = Node("groupmq", "groupmq", ("groupmq@1.1.0", IOREDIS))
 SIDEKIQ = Ruby("sidekiq", "driver")
@@ -108,4 +109,4 @@ PYTHON_PEERS = (
     Python("pydocket", "docket:Pydocket", ("pydocket==0.36.4", *REDIS_PY)),
     Python("bullmq-python", "bullmq:BullMQ", ("bullmq==3.4.4", *REDIS_PY)),
 )
-CONTENDERS = (OURS, BULLMQ, GROUPMQ, *PYTHON_PEERS, BARE, SIDEKIQ)
+CONTENDERS = (OURS, OURS_WITH_SDK, BULLMQ, GROUPMQ, *PYTHON_PEERS, BARE, SIDEKIQ)

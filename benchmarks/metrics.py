@@ -1,7 +1,7 @@
 """What is read from a trial."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
@@ -9,13 +9,14 @@ from typing import Any
 @dataclass(frozen=True)
 class Trial:
     count: int
-    seconds: float
-    latencies: list[float]
     before: dict[str, Any]  # Redis's INFO on either side of the timed part
     after: dict[str, Any]
+    seconds: float
+    latencies: list[float] = field(default_factory=list)
+    figures: dict[str, float] = field(default_factory=dict)  # a scenario's own
 
-    def growth_per_document(self, field: str) -> float:
-        return float(self.after[field] - self.before[field]) / self.count
+    def growth_per_document(self, *names: str) -> float:
+        return float(sum(self.after[name] - self.before[name] for name in names)) / self.count
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Metric:
         return ours / theirs if self.higher_is_better else theirs / ours
 
 
+def reported(figure: str, unit: str) -> Metric:
+    """One of the figures that a scenario returns."""
+    return Metric(unit, lambda trial: trial.figures[figure], higher_is_better=unit == RATE.unit)
+
+
 RATE = Metric("documents/s", lambda trial: trial.count / trial.seconds, higher_is_better=True)
 LATENCY = Metric("ms, median", lambda trial: median(trial.latencies) * 1000)
 MEMORY = Metric(
@@ -36,6 +42,10 @@ MEMORY = Metric(
     lambda trial: (
         trial.growth_per_document("used_memory") - trial.growth_per_document("mem_clients_normal")
     ),
+)
+REDIS_CPU = Metric(
+    "µs of Redis CPU a document",
+    lambda trial: trial.growth_per_document("used_cpu_user", "used_cpu_sys") * 1e6,
 )
 # Redis reads from its socket once for each command or pipeline that a client then waits on.
 ROUND_TRIPS = Metric(

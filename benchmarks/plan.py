@@ -8,14 +8,22 @@ from typing import Literal
 class Plan:
     """One trial. The driver picks its routine by `shape`; adapters read the options they know."""
 
-    shape: Literal["push", "drain", "call", "cancel", "overtake", "feed"]
+    shape: Literal["push", "drain", "call", "cancel", "overtake", "feed", "scenario"]
     count: int = 100  # documents; a time-boxed workload starts from this and never goes below it
     size: int = 110  # of a document, as JSON
     echo: bool = False  # the result is the document's body rather than its number
     callers: int = 1
     batch: int | None = None  # documents to a call of the bulk API
     concurrency: int = 1
-    interface: Literal["consume", "iterate", "batches"] = "consume"
+    work: float | None = None  # seconds that the handler awaits
+    route: Literal["direct", "delayed", "sentinel"] = "direct"  # to Redis
+    uvloop: bool = False
+
+    interface: Literal["consume", "iterate", "deliveries", "batches", "threads"] = "consume"
+    blocking: bool = False  # through `queue.sync`, and callers are threads
+    document: Literal["dict", "struct", "pydantic"] = "dict"
+    codec: Literal["json"] | None = None
+    queues: int = 1
     sidekiq: bool = False  # documents travel as the arguments of Sidekiq jobs
 
     keys: int | None = None  # documents take turns over this many keys
@@ -25,7 +33,13 @@ class Plan:
     expires: float | None = None
     fan_in: bool = False  # the last document of each batch depends on the others
     rate: int | None = None  # a second
+    key_rate: int | None = None
+    key_concurrency: int | None = None
     max_running: int | None = None
     max_waiting: int | None = None
     progress: bool = False
     middleware: bool = False
+
+    scenario: str | None = None  # `module:function` in benchmarks.scenarios
+    workers: int = 0  # processes that consume, in place of the scenario's own
+    pace: int | None = None  # documents a second

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from benchmarks.contenders import OURS
 from benchmarks.runner import Entry
-from benchmarks.workloads import Workload
+from benchmarks.workload import Workload
 
 Entries = Mapping[tuple[Workload, str], Entry]
 Summary = dict[str, Any]
@@ -14,6 +13,7 @@ Summary = dict[str, Any]
 def summarize(workload: Workload, entries: Entries) -> Summary:
     return {
         "unit": workload.metric.unit,
+        "ours": workload.ours.name,
         "figures": {
             name: {"median": entry.figure, "samples": entry.samples}
             for (measured, name), entry in entries.items()
@@ -30,7 +30,7 @@ def compare(workload: Workload, entries: Entries) -> Iterator[Summary]:
         entry = entries.get((measured, name))
         return entry.figure if entry else None
 
-    ours = figure(workload, OURS.name)
+    ours = figure(workload, workload.ours.name)
     if ours is None:
         return
     if workload.at_most is not None:
@@ -45,7 +45,8 @@ def compare(workload: Workload, entries: Entries) -> Iterator[Summary]:
         if ratios:
             best = min(ratios, key=ratios.__getitem__)
             yield {
-                "against": best if measured == workload else f"{best} on {measured.name}",
+                "against": best,
+                "on": None if measured == workload else measured.name,
                 "ratio": ratios[best],
                 "goal": versus.goal,
                 "met": None if versus.goal is None else ratios[best] >= versus.goal,
@@ -71,11 +72,15 @@ def render(summaries: Mapping[str, Summary]) -> Iterator[str]:
 
 
 def render_figure(middle: float | None, samples: list[float]) -> str:
-    if middle is None:
-        return f"{'FAILED':>10}"
-    style = ",.0f" if middle >= 100 else ".2f"
-    spread = f"  ({min(samples):{style}} to {max(samples):{style}})" if len(samples) > 1 else ""
-    return f"{middle:>10{style}}{spread}"
+    is_spread = middle is not None and len(samples) > 1
+    spread = f"  ({number(min(samples))} to {number(max(samples))})" if is_spread else ""
+    return f"{number(middle):>10}{spread}"
+
+
+def number(figure: float | None) -> str:
+    if figure is None:
+        return "FAILED"
+    return f"{figure:,.0f}" if figure >= 100 else f"{figure:.2f}"
 
 
 def render_comparison(comparison: Summary) -> str:
@@ -83,6 +88,8 @@ def render_comparison(comparison: Summary) -> str:
     if "at_most" in comparison:
         return f"goal at most {comparison['at_most']:g}: {verdict}"
     ratio = f"{comparison['ratio']:.2f}x {comparison['against']}"
+    if comparison["on"]:
+        ratio += f" on {comparison['on']}"
     if comparison["goal"] is None:
         return ratio
     return f"{ratio}, goal {comparison['goal']:.2g}x: {verdict}"

@@ -6,6 +6,8 @@ inspected at those moments. Its third line holds the timings, and says that its 
 """
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -14,13 +16,14 @@ from dataclasses import asdict, dataclass, field, replace
 from statistics import median
 from typing import Any
 
-import redis
-
 from benchmarks.contenders import ROOT, Contender
 from benchmarks.metrics import Trial
-from benchmarks.workloads import Workload
+from benchmarks.plan import Plan
+from benchmarks.routes import Routes
+from benchmarks.workload import Workload
 
 TRIAL_TIMEOUT = 120
+SLOWEST_RATE = 2000  # documents a second, by which a large trial's timeout is extended
 MAX_BACKLOG_BYTES = 200_000_000
 
 
@@ -39,6 +42,11 @@ class Entry:
     failed: bool = False
 
     @property
+    def task(self) -> tuple[Plan, Contender]:
+        """Entries with the same task fail together, and share a trial if its count is fixed."""
+        return self.workload.plan, self.contender
+
+    @property
     def figure(self) -> float | None:
         return None if self.failed else median(self.samples)
 
@@ -54,12 +62,13 @@ class Driver:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            process_group=0,  # so that the workers that it starts end with it
         )
 
-    def exchange(self, message: object = None) -> Any:
+    def exchange(self, timeout: float, message: object = None) -> Any:
         assert self.process.stdin
         assert self.process.stdout
-        watchdog = threading.Timer(TRIAL_TIMEOUT, self.process.kill)
+        watchdog = threading.Timer(timeout, self.kill)
         watchdog.start()
         try:
             print(json.dumps(message), file=self.process.stdin, flush=True)
@@ -69,18 +78,22 @@ class Driver:
         finally:
             watchdog.cancel()
 
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
     def close(self) -> None:
-        self.process.kill()
+        self.kill()
         with suppress(BrokenPipeError):
             self.process.communicate()
 
 
 class Runner:
-    def __init__(self, url: str, seconds: float) -> None:
-        self.url = url
+    def __init__(self, routes: Routes, seconds: float) -> None:
+        self.routes = routes
         self.seconds = seconds
-        self.redis = redis.Redis.from_url(url)
         self.drivers: dict[Contender, Driver] = {}
+        self.fixed_trials: dict[tuple[Plan, Contender], Trial] = {}
 
     def run(self, entries: list[Entry], rounds: int) -> None:
         """Warm up, then give each entry one trial a round, so that noise falls on all alike."""
@@ -94,13 +107,15 @@ class Runner:
                     step(entry)
                 except TrialFailed:
                     print(f"{entry.contender.name} failed {entry.workload.name}", file=sys.stderr)
-                    entry.failed = True
+                    for other in entries:
+                        other.failed |= other.task == entry.task
                     self.drivers.pop(entry.contender).close()
 
     def warm_up(self, entry: Entry) -> None:
         """Load scripts and compile hot paths, and find the count that fills the time box."""
         if not entry.workload.time_boxed:
-            self.trial(entry, count=10)
+            if not entry.workload.plan.scenario:
+                self.trial(entry, count=10)
             return
         while True:
             trial = self.trial(entry, entry.count)
@@ -109,11 +124,14 @@ class Runner:
                 return
 
     def measure(self, entry: Entry) -> None:
-        if entry.samples and not entry.workload.time_boxed:
+        if entry.workload.time_boxed:
+            trial = self.trial(entry, entry.count)
+            entry.samples.append(entry.workload.metric.read(trial))
+            entry.count = self.fitting_count(entry, trial)
             return
-        trial = self.trial(entry, entry.count)
-        entry.samples.append(entry.workload.metric.read(trial))
-        entry.count = self.fitting_count(entry, trial)
+        if entry.task not in self.fixed_trials:
+            self.fixed_trials[entry.task] = self.trial(entry, entry.count)
+        entry.samples = [entry.workload.metric.read(self.fixed_trials[entry.task])]
 
     def fitting_count(self, entry: Entry, trial: Trial) -> int:
         plan = entry.workload.plan
@@ -124,16 +142,16 @@ class Runner:
         if entry.contender not in self.drivers:
             self.drivers[entry.contender] = Driver(entry.contender)
         driver = self.drivers[entry.contender]
-        self.redis.flushall()
-        driver.exchange(
-            {"url": self.url, "plan": asdict(replace(entry.workload.plan, count=count))}
-        )
-        before = self.redis.info()
-        driver.exchange()
-        after = self.redis.info()
-        return Trial(count=count, before=before, after=after, **driver.exchange())
+        plan = replace(entry.workload.plan, count=count)
+        url, redis = getattr(self.routes, plan.route)
+        timeout = TRIAL_TIMEOUT + count / SLOWEST_RATE
+        redis.flushall()
+        driver.exchange(timeout, {"url": url, "plan": asdict(plan)})
+        before = redis.info()
+        driver.exchange(timeout)
+        after = redis.info()
+        return Trial(count, before, after, **driver.exchange(timeout))
 
     def close(self) -> None:
         for driver in self.drivers.values():
             driver.close()
-        self.redis.close()

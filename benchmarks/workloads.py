@@ -1,61 +1,23 @@
 """The workloads and their goals, by group."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
-from benchmarks.contenders import BARE, BULLMQ, GROUPMQ, OURS, PYTHON_PEERS, SIDEKIQ, Contender
-from benchmarks.metrics import LATENCY, MEMORY, RATE, ROUND_TRIPS, Metric
+from benchmarks.contenders import BULLMQ, GROUPMQ, OURS_WITH_SDK, SIDEKIQ
+from benchmarks.metrics import LATENCY, MEMORY, RATE, REDIS_CPU, ROUND_TRIPS, reported
 from benchmarks.plan import Plan
+from benchmarks.workload import Versus, Workload, against, everyone, once, scenario, variant
 
-
-@dataclass(frozen=True)
-class Versus:
-    """Our advantage over the best of some rivals, on this workload or on another one."""
-
-    rivals: tuple[Contender, ...]
-    goal: float | None = None
-    workload: "Workload | None" = None
-
-
-@dataclass(frozen=True)
-class Workload:
-    name: str
-    plan: Plan
-    comparisons: tuple[Versus, ...] = ()
-    metric: Metric = RATE
-    at_most: float | None = None  # a goal for our own figure
-    time_boxed: bool = True  # or else it runs once, with exactly the plan's count
-
-    def entries(self) -> Iterator[tuple["Workload", Contender]]:
-        """Everything that has to be measured to fill in this workload's comparisons."""
-        yield self, OURS
-        for versus in self.comparisons:
-            for rival in versus.rivals:
-                yield versus.workload or self, rival
-
-
-def everyone(
-    bullmq: float | None = None, python: float | None = None, bare: float | None = None
-) -> tuple[Versus, ...]:
-    return Versus((BULLMQ,), bullmq), Versus(PYTHON_PEERS, python), Versus((BARE,), bare)
-
-
-def variant(
-    name: str, base: Workload, *comparisons: Versus, share: float | None = None, **options: Any
-) -> Workload:
-    """`base` with a feature turned on; `share` of our rate on `base` is the goal, if given."""
-    plan = replace(base.plan, **options)
-    return Workload(name, plan, (*comparisons, Versus((OURS,), share, base)))
-
-
+PUSH_ALONE = Workload("push-1", Plan("push"), everyone(1.2, 1.4))
 PUSH = Workload("push-50", Plan("push", callers=50), everyone(2, 10))
 PUSH_MANY = Workload("push-many", Plan("push", count=1000, batch=1000), everyone(6, 10))
 DRAIN_ALONE = Workload("drain-1", Plan("drain"), everyone(10, 15))
 DRAIN = Workload("drain-50", Plan("drain", count=200, concurrency=50), everyone(3, 12))
+CALL_ALONE = Workload("call-1", Plan("call", count=30), everyone(1, 4), LATENCY)
+CALL = Workload("call-50", Plan("call", callers=50, concurrency=50), everyone(4, 15))
 
 CORE = (
-    Workload("push-1", Plan("push"), everyone(1.2, 1.4)),
+    PUSH_ALONE,
     PUSH,
     PUSH_MANY,
     DRAIN_ALONE,
@@ -65,37 +27,26 @@ CORE = (
         tuple(replace(versus, workload=DRAIN_ALONE) for versus in DRAIN_ALONE.comparisons),
     ),
     DRAIN,
-    Workload("call-1", Plan("call", count=30), everyone(1, 4), LATENCY),
-    Workload("call-50", Plan("call", callers=50, concurrency=50), everyone(4, 15)),
-    Workload(
-        "memory",
-        Plan("push", count=10_000, batch=1000),
-        everyone(),
-        MEMORY,
-        at_most=260,
-        time_boxed=False,
-    ),
+    CALL_ALONE,
+    CALL,
+    once("memory", Plan("push", count=10_000, batch=1000), MEMORY, *everyone(), at_most=260),
 )
 
+KEYED_PUSH = variant("keyed-push", PUSH, Versus((GROUPMQ,)), share=0.5, keys=1000)
+KEYED_DRAIN = variant("keyed-drain", DRAIN, Versus((GROUPMQ,), 3), share=0.5, keys=1000, count=2000)
+
 KEYS = (
-    variant("keyed-push", PUSH, Versus((GROUPMQ,)), share=0.5, keys=1000),
+    KEYED_PUSH,
     variant("keyed-push-many", PUSH_MANY, Versus((GROUPMQ,)), share=0.5, keys=1000),
-    variant("keyed-drain", DRAIN, Versus((GROUPMQ,), 3), share=0.5, keys=1000, count=2000),
-    Workload(
+    KEYED_DRAIN,
+    once(
         "hot-key",
         Plan("drain", count=3000, concurrency=50, keys=1),
-        (Versus((GROUPMQ,)),),
         ROUND_TRIPS,
+        Versus((GROUPMQ,)),
         at_most=1.05,  # one, and room for connecting and heartbeats
-        time_boxed=False,
     ),
-    Workload(
-        "new-key",
-        Plan("overtake", count=100_000, keys=1),
-        metric=LATENCY,
-        at_most=20,
-        time_boxed=False,
-    ),
+    once("new-key", Plan("overtake", count=100_000, keys=1), LATENCY, at_most=20),
 )
 
 TWICE_BULLMQ = Versus((BULLMQ,), 2)
@@ -114,7 +65,6 @@ FLOW = (
     variant("debounce", PUSH, TWICE_BULLMQ, ids=100, delay=HOUR),
     variant("fan-in-push", PUSH, TWICE_BULLMQ, fan_in=True, batch=10, count=500),
     variant("fan-in-drain", DRAIN, TWICE_BULLMQ, fan_in=True, batch=10),
-    variant("batches", DRAIN, interface="batches"),
     variant("middleware", DRAIN, middleware=True),
     variant("expires-push", PUSH, expires=HOUR),
     variant("expires-drain", DRAIN, expires=HOUR),
@@ -143,4 +93,126 @@ INTEROP = (
     Workload("sidekiq-feed", Plan("feed", count=1000, keys=1000, sidekiq=True)),
 )
 
-GROUPS = {"core": CORE, "keys": KEYS, "flow": FLOW, "sizes": SIZES, "sidekiq": INTEROP}
+THROUGHPUT = reported("rate", RATE.unit)
+WORST = reported("worst", "ms, at worst")
+
+INTERFACES = (
+    variant("deliveries", DRAIN_ALONE, interface="deliveries"),
+    variant("threads-1", DRAIN_ALONE, interface="threads"),
+    variant("threads-50", DRAIN, interface="threads"),
+    variant("batches", DRAIN, interface="batches"),
+    variant("sync-push-1", PUSH_ALONE, blocking=True),
+    variant("sync-push-50", PUSH, blocking=True, count=1000),
+    variant("sync-for", DRAIN_ALONE, blocking=True, interface="iterate"),
+    *(
+        variant(f"{label}-{base.name}", base, **option)
+        for label, option in (
+            ("struct", {"document": "struct"}),
+            ("pydantic", {"document": "pydantic"}),
+            ("json", {"codec": "json"}),
+        )
+        for base in (PUSH_MANY, DRAIN)
+    ),
+    once("cli-push", scenario("throughput:cli_push", 100_000), THROUGHPUT, against(PUSH_MANY)),
+    once(
+        "cli-worker",
+        scenario("throughput:cli_worker", 50_000),
+        THROUGHPUT,
+        against(DRAIN),
+    ),
+    *(
+        replace(variant(f"sdk-{base.name}", base), ours=OURS_WITH_SDK)
+        for base in (PUSH, PUSH_MANY, DRAIN, CALL_ALONE)
+    ),
+    variant("sentinel-push-50", PUSH, share=0.5, route="sentinel"),
+    variant("key-concurrency", KEYED_DRAIN, key_concurrency=4),
+    variant("key-rate", KEYED_DRAIN, key_rate=NEVER_REACHED),
+    once("cancel-interrupts", scenario("reactions:cancel", 20), WORST, at_most=100),
+    once("killed-consumer", scenario("reactions:kill", 1), WORST, at_most=3000),
+    once("scheduled-start", scenario("reactions:schedule", 50), WORST, at_most=150),
+)
+
+BESIDE_BULLMQ = Versus((BULLMQ,))
+TOGETHER = once("one-process", scenario("throughput:pipeline", 30_000), THROUGHPUT)
+HALF_LOAD = scenario("throughput:half_load", 30_000, workers=1)
+
+
+def redis_cpu(base: Workload, *comparisons: Versus) -> Workload:
+    return Workload(f"cpu-{base.name}", base.plan, comparisons, REDIS_CPU)
+
+
+CONDITIONS = (
+    *(
+        variant(f"network-{base.name}", base, BESIDE_BULLMQ, route="delayed")
+        for base in (PUSH_ALONE, PUSH, DRAIN_ALONE, DRAIN, CALL_ALONE)
+    ),
+    TOGETHER,
+    once("two-processes", replace(TOGETHER.plan, workers=1), THROUGHPUT, against(TOGETHER)),
+    *(
+        Workload(
+            f"await-{millis}ms",
+            Plan("drain", count=5000, concurrency=1000, work=millis / 1000),
+            (BESIDE_BULLMQ,),
+        )
+        for millis in (1, 100)
+    ),
+    once(
+        "fast-and-slow",
+        scenario("throughput:fast_and_slow", 5000, workers=4, concurrency=5, work=0.1),
+        reported("stretch", "times the shortest possible"),
+        at_most=1.25,
+    ),
+    variant("10000-waiters", CALL, callers=10_000, count=10_000),
+    variant("100-queues-push", PUSH, queues=100),
+    variant("100-queues-drain", DRAIN, queues=100, count=10_000),
+    *(variant(f"uvloop-{base.name}", base, uvloop=True) for base in (PUSH, DRAIN, CALL_ALONE)),
+    once("half-load", HALF_LOAD, THROUGHPUT),
+    once("half-load-p50", HALF_LOAD, reported("p50", "ms")),
+    once("half-load-p99", HALF_LOAD, reported("p99", "ms")),
+    redis_cpu(CALL_ALONE, BESIDE_BULLMQ),
+    CPU_PUSH := redis_cpu(PUSH, BESIDE_BULLMQ),
+    CPU_DRAIN := redis_cpu(DRAIN, BESIDE_BULLMQ),
+    redis_cpu(KEYED_PUSH, against(CPU_PUSH)),
+    redis_cpu(KEYED_DRAIN, against(CPU_DRAIN)),
+    once("idle", scenario("reactions:idle", 5), reported("commands", "commands a second")),
+)
+
+MILLION = 1_000_000
+
+
+def backlog(label: str, count: int, keys: int | None = None) -> Iterator[Workload]:
+    """Each figure with 50,000 waiting, and then with `count`."""
+    plan = scenario("scale:backlog", 50_000, keys=keys)
+    for figure, unit in (("push", RATE.unit), ("drain", RATE.unit), ("worker", "MB of memory")):
+        metric = reported(figure, unit)
+        yield (small := once(f"{label}-50k-{figure}", plan, metric))
+        name = f"{label}-{count // MILLION}m-{figure}"
+        yield once(name, replace(plan, count=count), metric, against(small, 0.8))
+
+
+SOAK = scenario("soak:soak", 3 * MILLION, pace=5000)
+
+SCALE = (
+    *backlog("backlog", 5 * MILLION),
+    *backlog("many-keys", MILLION, keys=10 * MILLION),  # so that each document has its own
+    *backlog("one-key", MILLION, keys=1),
+    *(
+        once(f"slowlog-{name}", scenario(f"scale:{name}", MILLION), WORST, at_most=10)
+        for name in ("purge", "replay", "trim", "due")
+    ),
+    *(
+        once(f"soak-{process}", SOAK, reported(process, "% growth in memory"), at_most=2)
+        for process in ("producer", "worker", "redis")
+    ),
+)
+
+GROUPS = {
+    "core": CORE,
+    "keys": KEYS,
+    "flow": FLOW,
+    "sizes": SIZES,
+    "sidekiq": INTEROP,
+    "interfaces": INTERFACES,
+    "conditions": CONDITIONS,
+    "scale": SCALE,
+}

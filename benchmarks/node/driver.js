@@ -30,7 +30,7 @@ class Routines {
 
   constructor(Adapter, url, plan) {
     this.plan = plan;
-    this.adapter = new Adapter(url, plan, (doc) => this.handle(doc));
+    this.adapter = new Adapter(url, plan, (plan.work ? this.work : this.handle).bind(this));
     const body = "x".repeat(plan.size - FRAME_BYTES);
     this.docs = Array.from({ length: plan.count }, (_, n) => ({
       n,
@@ -92,6 +92,11 @@ class Routines {
   async handle(doc) {
     if (this.handled.push(doc.n) === this.plan.count) this.setAllHandled();
     return this.plan.echo ? doc.body : doc.n;
+  }
+
+  async work(doc) {
+    await sleep(this.plan.work * 1000);
+    return this.handle(doc);
   }
 
   async timed(work) {

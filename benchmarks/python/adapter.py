@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -12,7 +12,19 @@ Doc = dict[str, Any]
 Handler = Callable[[Doc], Awaitable[Any]]
 
 QUEUE = "bench"
+FRAME_BYTES = 43  # of a document's JSON, all but the body
 POLL = 0.001  # seconds, wherever a peer polls
+
+
+def check(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise AssertionError(complaint)
+
+
+def make_docs(plan: Plan, numbers: Iterable[int]) -> Iterator[Doc]:
+    body = "x" * (plan.size - FRAME_BYTES)
+    for n in numbers:
+        yield {"n": n, "account": f"acct-{n % (plan.keys or 1000):04}", "body": body}
 
 
 async def share_out(
@@ -33,14 +45,16 @@ async def share_out(
 class Adapter(ABC):
     """A "ticket" is whatever the contender needs to find a pushed document's result."""
 
+    blocking_handler: Callable[[Doc], Any]  # the handler as a plain `def`, set by the driver
+
     def __init__(self, url: str, plan: Plan, handler: Handler) -> None:
         self.url = url
         self.plan = plan
         self.handler = handler
 
-    @classmethod
-    def for_plan(cls, plan: Plan) -> type["Adapter"]:
-        return cls
+    def document(self, fields: Doc) -> Doc:
+        """Build a document of the plan's type, before the clock starts."""
+        return fields
 
     @abstractmethod
     def connected(self) -> AbstractAsyncContextManager[None]: ...
@@ -48,6 +62,9 @@ class Adapter(ABC):
     @abstractmethod
     async def push(self, doc: Doc) -> Any:
         """Return a ticket once Redis holds the document."""
+
+    async def push_each(self, docs: list[Doc]) -> None:
+        await share_out(docs, self.plan.callers, self.push)
 
     async def push_many(self, docs: list[Doc]) -> list[Any]:
         """With no bulk API, the best that a user can do is to push concurrently."""

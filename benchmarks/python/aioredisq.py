@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
 from operator import itemgetter
 from typing import Any
 
 import aioredisq
 from benchmarks.plan import Plan
-from benchmarks.python.adapter import QUEUE, Adapter, Doc
+from benchmarks.python.adapter import QUEUE, Adapter, Doc, Handler
+from benchmarks.python.documents import TYPES
 from benchmarks.python.sidekiq import AsSidekiq
 
 
@@ -21,10 +23,24 @@ async def pass_through(delivery: Any, call_next: Callable[[], Awaitable[Any]]) -
     return await call_next()
 
 
+async def count_unfinished(queue: aioredisq.Queue) -> int:
+    counts = await queue.counts()
+    return counts.scheduled + counts.waiting + counts.processing + counts.failed
+
+
+def choose(url: str, plan: Plan, handler: Handler) -> Adapter:
+    if plan.sidekiq:
+        return AsSidekiq(url, plan, handler)
+    if plan.queues > 1:
+        return ManyQueues(url, plan, handler)
+    return (Blocking if plan.blocking else Aioredisq)(url, plan, handler)
+
+
 class Aioredisq(Adapter):
-    @classmethod
-    def for_plan(cls, plan: Plan) -> type[Adapter]:
-        return AsSidekiq if plan.sidekiq else cls
+    name = QUEUE
+
+    def document(self, fields: Doc) -> Doc:
+        return TYPES[self.plan.document](**fields)
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -38,12 +54,15 @@ class Aioredisq(Adapter):
         if ids := plan.ids:
             self.option_functions["id"] = lambda doc: f"id-{doc['n'] % ids}"
             self.shared_options["if_exists"] = "replace"
-        limits = given(
+        options = given(
+            codec=plan.codec,
             rate=aioredisq.Rate(plan.rate, per=1) if plan.rate else None,
+            key_rate=aioredisq.Rate(plan.key_rate, per=1) if plan.key_rate else None,
+            key_concurrency=plan.key_concurrency,
             max_running=plan.max_running,
             max_waiting=plan.max_waiting,
         )
-        self.queue = aioredisq.Queue(QUEUE, dict, url=self.url, **limits)
+        self.queue = aioredisq.Queue(self.name, TYPES[plan.document], url=self.url, **options)
         async with self.queue:
             yield
 
@@ -69,6 +88,11 @@ class Aioredisq(Adapter):
             case "iterate":
                 async for doc in self.queue:
                     await self.handler(doc)
+            case "deliveries":
+                async for delivery in self.queue.deliveries():
+                    await delivery.ack(await self.handler(delivery.doc))
+            case "threads":
+                await self.queue.consume(self.blocking_handler, concurrency=plan.concurrency)
             case "batches":
                 await self.queue.consume_batches(self.handle_batch, max_size=100, max_wait=0.001)
 
@@ -89,5 +113,65 @@ class Aioredisq(Adapter):
         await self.queue.cancel(ticket)
 
     async def unfinished(self) -> int:
-        counts = await self.queue.counts()
-        return counts.scheduled + counts.waiting + counts.processing + counts.failed
+        return await count_unfinished(self.queue)
+
+
+class Blocking(Aioredisq):
+    """The timed calls go through `queue.sync`, each caller in a thread of its own."""
+
+    async def push_each(self, docs: list[Doc]) -> None:
+        def push_share(first: int) -> None:
+            for doc in docs[first::callers]:
+                self.queue.sync.push(doc)
+
+        callers, loop = self.plan.callers, asyncio.get_running_loop()
+        with ThreadPoolExecutor(callers) as threads:
+            await asyncio.gather(
+                *(loop.run_in_executor(threads, push_share, first) for first in range(callers))
+            )
+
+    async def consume(self) -> None:
+        try:
+            await asyncio.to_thread(self.iterate)
+        finally:
+            self.queue.stop()
+
+    def iterate(self) -> None:
+        for doc in self.queue.sync:
+            self.blocking_handler(doc)
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        async with super().connected():
+            await asyncio.to_thread(self.queue.sync.counts)
+            yield
+            await asyncio.to_thread(self.queue.sync.close)
+
+
+class ManyQueues(Adapter):
+    """Documents take turns over the queues. A ticket is a queue's adapter and an id."""
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        self.parts = [Aioredisq(self.url, self.plan, self.handler) for _ in range(self.plan.queues)]
+        async with AsyncExitStack() as stack:
+            for number, part in enumerate(self.parts):
+                part.name = f"{QUEUE}-{number}"
+                await stack.enter_async_context(part.connected())
+            yield
+
+    async def push(self, doc: Doc) -> tuple[Adapter, str]:
+        part = self.parts[doc["n"] % len(self.parts)]
+        return part, await part.push(doc)
+
+    async def consume(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for part in self.parts:
+                tasks.create_task(part.consume())
+
+    async def result(self, ticket: tuple[Adapter, str]) -> Any:
+        part, id = ticket
+        return await part.result(id)
+
+    async def unfinished(self) -> int:
+        return sum(await asyncio.gather(*(part.unfinished() for part in self.parts)))

@@ -8,22 +8,16 @@ import gc
 import json
 import pkgutil
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from time import perf_counter
 from typing import Any
 
 from benchmarks.plan import Plan
-from benchmarks.python.adapter import POLL, Adapter, Doc, share_out
+from benchmarks.python.adapter import POLL, Adapter, Doc, check, make_docs, share_out
 
-FRAME_BYTES = 43  # of a document's JSON, all but the body
 NEWCOMERS = 21
 CONNECTING = 0.05  # seconds for a consumer to start, where latency is timed
-
-
-def check(condition: bool, complaint: str) -> None:
-    if not condition:
-        raise AssertionError(complaint)
 
 
 def reach_mark() -> None:
@@ -32,16 +26,13 @@ def reach_mark() -> None:
 
 
 class Routines:
-    """One trial. Each of `Plan.shape`'s values names a method."""
+    """One trial that any contender can run. `Plan.shape` names the method."""
 
-    def __init__(self, adapter_type: type[Adapter], url: str, plan: Plan) -> None:
+    def __init__(self, make_adapter: Callable[..., Adapter], url: str, plan: Plan) -> None:
         self.plan = plan
-        self.adapter = adapter_type.for_plan(plan)(url, plan, self.handle)
-        body = "x" * (plan.size - FRAME_BYTES)
-        self.docs = [
-            {"n": n, "account": f"acct-{n % (plan.keys or 1000):04}", "body": body}
-            for n in range(plan.count)
-        ]
+        self.adapter = make_adapter(url, plan, self.work if plan.work else self.handle)
+        self.adapter.blocking_handler = self.record
+        self.docs = list(map(self.adapter.document, make_docs(plan, range(plan.count))))
         self.handled: list[int] = []
         self.all_handled = asyncio.Event()
         self.newcomer_started = asyncio.Event()
@@ -49,9 +40,10 @@ class Routines:
         self.latencies: list[float] = []
 
     async def run(self) -> dict[str, Any]:
+        self.loop = asyncio.get_running_loop()
         async with self.adapter.connected():
             # This fills a connection pool, which would otherwise grow on the clock.
-            connections = max(self.plan.callers, self.plan.concurrency)
+            connections = min(max(self.plan.callers, self.plan.concurrency), 50)
             await asyncio.gather(*(self.expect_unfinished(0) for _ in range(connections)))
             await getattr(self, self.plan.shape)()
         return {"seconds": self.seconds, "latencies": self.latencies}
@@ -61,7 +53,7 @@ class Routines:
             if self.plan.batch:
                 await self.push_batches()
             else:
-                await share_out(self.docs, self.plan.callers, self.adapter.push)
+                await self.adapter.push_each(self.docs)
         await self.expect_unfinished(self.plan.ids or self.plan.count)
 
     async def drain(self) -> None:
@@ -119,11 +111,18 @@ class Routines:
                     self.latencies.append(perf_counter() - start)
 
     async def handle(self, doc: Doc) -> Any:
+        return self.record(doc)
+
+    async def work(self, doc: Doc) -> Any:
+        await asyncio.sleep(self.plan.work)
+        return self.record(doc)
+
+    def record(self, doc: Doc) -> Any:
         if doc["n"] < 0:
             self.newcomer_started.set()
         self.handled.append(doc["n"])
         if len(self.handled) == self.plan.count:
-            self.all_handled.set()
+            self.loop.call_soon_threadsafe(self.all_handled.set)
         return doc["body" if self.plan.echo else "n"]
 
     @contextmanager
@@ -169,7 +168,7 @@ class Routines:
         plan = self.plan
         check(sorted(self.handled) == list(range(plan.count)), "not each was handled exactly once")
         turn = {n: position for position, n in enumerate(self.handled)}
-        if keys := plan.keys:
+        if (keys := plan.keys) and not plan.key_concurrency:
             in_order = all(turn[n - keys] < turn[n] for n in range(keys, plan.count))
             check(in_order, "a key's documents ran out of order")
         if plan.fan_in and (size := plan.batch):
@@ -177,11 +176,24 @@ class Routines:
             check(in_order, "a document ran before one that it depends on")
 
 
+async def run_scenario(url: str, plan: Plan) -> dict[str, Any]:
+    scenario = pkgutil.resolve_name(f"benchmarks.scenarios.{plan.scenario}")
+    reach_mark()
+    start = perf_counter()
+    figures = await scenario(url, plan)
+    reach_mark()
+    return {"seconds": perf_counter() - start, "figures": figures}
+
+
 def main() -> None:
-    adapter_type = pkgutil.resolve_name(sys.argv[1])
+    make_adapter = pkgutil.resolve_name(sys.argv[1])
     while line := sys.stdin.readline():
         request = json.loads(line)
-        timings = asyncio.run(Routines(adapter_type, request["url"], Plan(**request["plan"])).run())
+        url, plan = request["url"], Plan(**request["plan"])
+        run = pkgutil.resolve_name("uvloop:run") if plan.uvloop else asyncio.run
+        timings = run(
+            run_scenario(url, plan) if plan.scenario else Routines(make_adapter, url, plan).run()
+        )
         gc.collect()  # so that the next trial does not pay for this one
         print(json.dumps(timings), flush=True)
 
