@@ -163,7 +163,8 @@ class Model:
 
     def _precedes(self, a, b):
         if a.key is not None and a.key == b.key:
-            return a.place < b.place and not a.has_started and not b.has_started
+            is_earlier = a.place < b.place and a.number < b.number  # they differ for a replacement
+            return is_earlier and not a.has_started and not b.has_started
         if self.settings["key_concurrency"] > 1 and (a.key or b.key):
             return False  # order within a key may lower a priority
         if a.priority != b.priority:
