@@ -124,6 +124,14 @@ async def test_a_poison_document_runs_alone_and_fails_alone(queue, url):
     assert [(await queue.status(id)).attempts for id in (before, after)] == [1, 1]
 
 
+async def test_polling_receives_a_document_that_must_run_alone(queue, url):
+    id = await queue.push("poison")
+    for _ in range(2):
+        with worker(url, lease=0.2) as program:
+            assert await program.exited() == 1
+    assert (await eventually(lambda: queue.receive(0))).id == id
+
+
 async def test_a_loop_whose_process_is_killed_acknowledges_nothing(queue, url):
     source = """
         import asyncio, os, signal

@@ -55,6 +55,11 @@ class Holdings:
     def __len__(self) -> int:
         return len(self.unstarted) + len(self.running) + len(self.lingering)
 
+    @property
+    def is_isolating(self) -> bool:
+        """Whether a suspect is about to start."""
+        return self._isolating is not None and bool(self.unstarted)
+
     def add(self, stamp: bytes, claimed: list[bytes], *, is_wanted: bool) -> None:
         switches.refresh()
         fields = iter(claimed)
