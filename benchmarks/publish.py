@@ -88,7 +88,10 @@ def main() -> None:
         result = json.loads(path.read_text())
         if result["shrink"] != 1:
             parser.error(f"{path} is from a run with --shrink, so its names overstate its sizes")
-        summaries |= result["workloads"]
+        for name, summary in result["workloads"].items():
+            # A run that only needs a workload to compare with measures it without the peers.
+            if len(summary["figures"]) >= len(summaries.get(name, summary)["figures"]):
+                summaries[name] = summary
     print(*tables(summaries), sep="\n")
     if missing := [name for name in TITLES if name not in summaries]:
         parser.exit(message=f"No chart: it also needs {', '.join(missing)}\n")

@@ -181,13 +181,13 @@ MILLION = 1_000_000
 
 
 def backlog(label: str, count: int, keys: int | None = None) -> Iterator[Workload]:
-    """Each figure with 50,000 waiting, and then with `count`."""
-    plan = scenario("scale:backlog", 50_000, keys=keys)
+    """Each figure with 50,000 waiting, and with `count`."""
+    plan = scenario("scale:backlog", count, keys=keys)
     for figure, unit in (("push", RATE.unit), ("drain", RATE.unit), ("worker", "MB of memory")):
-        metric = reported(figure, unit)
-        yield (small := once(f"{label}-50k-{figure}", plan, metric))
+        small = once(f"{label}-50k-{figure}", plan, reported(f"small-{figure}", unit))
         name = f"{label}-{count // MILLION}m-{figure}"
-        yield once(name, replace(plan, count=count), metric, against(small, 0.8))
+        yield small
+        yield once(name, plan, reported(f"large-{figure}", unit), against(small, 0.8))
 
 
 SOAK = scenario("soak:soak", 3 * MILLION, pace=5000)

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from statistics import median
 from time import monotonic
@@ -18,27 +20,39 @@ from benchmarks.python.adapter import Doc, check, make_docs, share_out
 from benchmarks.scenarios.tools import CALLERS, CONCURRENCY, POLL, Figures, open_queue, worker
 
 WINDOW = 5000  # documents that are timed together
-WINDOWS = 7
+TURNS = 15
+SMALL_BACKLOG = 50_000
 SLOWEST_FILL = 20_000  # documents a second
 
 
 async def backlog(url: str, plan: Plan) -> Figures:
-    """Push a window of documents and consume as many, so that the backlog keeps its size."""
+    """A small backlog and a large one take turns, so that noise falls on both alike. A turn pushes
+    a window of documents and consumes as many, so each backlog keeps its size."""
 
     def key(doc: Doc) -> str | None:
         return doc["account"] if plan.keys else None
 
-    pushes, drains = [], []
-    async with open_queue(url) as queue:
-        await fill(queue, plan, key=key)
-        for first in range(plan.count, plan.count + WINDOWS * WINDOW, WINDOW):
-            docs = make_docs(plan, range(first, first + WINDOW))
-            start = monotonic()
-            await share_out(docs, CALLERS, lambda doc: queue.push(doc, key=key(doc)))
-            pushes.append(WINDOW / (monotonic() - start))
-            drains.append(await drain_window(queue))
-        await queue.push_many(make_docs(plan, range(WINDOW)), key=key)
-        return {"push": median(pushes), "drain": median(drains), "worker": await weigh(url, queue)}
+    urls = {"small": f"{url}/1", "large": url}
+    samples = defaultdict(list)
+    async with open_queue(urls["small"]) as small, open_queue(url) as large:
+        queues = {"small": small, "large": large}
+        await fill(small, replace(plan, count=min(plan.count, SMALL_BACKLOG)), key=key)
+        await fill(large, plan, key=key)
+        for first in range(plan.count, plan.count + TURNS * WINDOW, WINDOW):
+            docs = list(make_docs(plan, range(first, first + WINDOW)))
+            for size, queue in queues.items():
+                samples[f"{size}-push"].append(await push_window(queue, docs, key))
+                samples[f"{size}-drain"].append(await drain_window(queue))
+        for size, queue in queues.items():
+            await queue.push_many(docs, key=key)
+            samples[f"{size}-worker"].append(await weigh(urls[size], queue))
+    return {name: median(figures) for name, figures in samples.items()}
+
+
+async def push_window(queue: Queue, docs: list[Doc], key: Callable[[Doc], str | None]) -> float:
+    start = monotonic()
+    await share_out(docs, CALLERS, lambda doc: queue.push(doc, key=key(doc)))
+    return WINDOW / (monotonic() - start)
 
 
 async def drain_window(queue: Queue) -> float:
