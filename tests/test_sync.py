@@ -242,6 +242,23 @@ def test_close_returns_this_threads_delivery_and_waits_for_anothers(queue):
     assert (counts.waiting, counts.done) == (1, 1)
 
 
+@pytest.mark.parametrize("way", ["consume", "consume_batches", "consuming"])
+def test_a_handler_may_close_its_own_queue(queue, way):
+    has_closed = threading.Event()
+
+    def handler(_):
+        queue.close(grace=10)
+        has_closed.set()
+
+    queue.push(1)
+    if way == "consuming":
+        with queue.consuming(handler):
+            assert has_closed.wait(20)
+    else:
+        getattr(queue, way)(handler)
+    wait_until(lambda: queue.counts().done == 1, timeout=5)
+
+
 def test_close_wakes_a_waiting_thread(server, queue):
     id = queue.push(1)
     with ThreadPoolExecutor() as threads:

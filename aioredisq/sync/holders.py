@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self, cast
 
 from aioredisq.consuming.claim import Claim
@@ -44,6 +45,25 @@ class Holders(threading.local):
 
     def __init__(self) -> None:
         self.own = Holder()
+
+    @contextmanager
+    def starting_handlers(self) -> Iterator[None]:
+        """Handlers inherit the context in which their consumer started, and so this mark."""
+        token = _started_by.set((self, self.own))
+        try:
+            yield
+        finally:
+            _started_by.reset(token)
+
+    @property
+    def is_in_handler(self) -> bool:
+        holders, starter = _started_by.get()
+        return holders is self and starter is not self.own
+
+
+_started_by: ContextVar[tuple[Holders | None, Holder | None]] = ContextVar(
+    "aioredisq sync consumer", default=(None, None)
+)
 
 
 class SyncDocuments(Iterator[T]):

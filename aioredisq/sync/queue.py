@@ -11,13 +11,14 @@ from zoneinfo import ZoneInfo
 from aioredisq.consuming.calls import Middleware
 from aioredisq.consuming.delivery import Delivery
 from aioredisq.documents import ConsumerInfo, Counts, Health, R, Schedule, State, Status, T
-from aioredisq.durations import Duration
+from aioredisq.durations import Duration, to_seconds
 from aioredisq.producing.keywords import PushKeywords, PushManyKeywords
 from aioredisq.sync.calls import Call, iterate, refuse_on_event_loop, run
 from aioredisq.sync.delivery import SyncDelivery
 from aioredisq.sync.holders import Holder, Holders, SyncDocuments
 from aioredisq.sync.listing import SyncListing
 from aioredisq.sync.portal import inherited_loops, portal
+from aioredisq.tasks import spawn
 
 if TYPE_CHECKING:
     from aioredisq.queue import Queue
@@ -173,7 +174,8 @@ class SyncQueue(Generic[T, R]):
         concurrency: int = 1,
         middleware: Sequence[Middleware] = (),
     ) -> None:
-        run(self._queue.consume(handler, concurrency=concurrency, middleware=middleware))
+        with self._holders.starting_handlers():
+            run(self._queue.consume(handler, concurrency=concurrency, middleware=middleware))
 
     @contextmanager
     def consuming(
@@ -190,7 +192,8 @@ class SyncQueue(Generic[T, R]):
         )
         host = portal()
         with ExitStack() as stack:
-            stack.enter_context(host.blocking.wrap_async_context_manager(background))
+            with self._holders.starting_handlers():
+                stack.enter_context(host.blocking.wrap_async_context_manager(background))
             try:
                 yield
             finally:
@@ -213,7 +216,8 @@ class SyncQueue(Generic[T, R]):
             concurrency=concurrency,
             middleware=middleware,
         )
-        run(work)
+        with self._holders.starting_handlers():
+            run(work)
 
     def stop(self, grace: Duration = 25.0) -> None:
         self._queue.stop(grace)
@@ -271,9 +275,17 @@ class SyncQueue(Generic[T, R]):
     # Closing
 
     def close(self, grace: Duration = 25.0) -> None:
-        """`Queue.aclose`, for the connections and consumers that `sync` calls have opened."""
-        with self._holders.own.closing():
-            run(self._queue.aclose(grace))
+        """`Queue.aclose`, for the connections and consumers that `sync` calls have opened. In
+        one of their handlers it returns at once, and the queue closes after that handler."""
+
+        async def begin(seconds: float) -> None:
+            spawn(self._queue.aclose(seconds), "close")
+
+        if self._holders.is_in_handler:
+            run(begin(to_seconds("grace", grace)))
+        else:
+            with self._holders.own.closing():
+                run(self._queue.aclose(grace))
 
     def __enter__(self) -> Self:
         run(self._queue.__aenter__())
