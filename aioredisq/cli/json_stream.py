@@ -21,6 +21,7 @@ Batch: TypeAlias = list[tuple[int, msgspec.Raw]]
 _CHUNK = 2**20
 _SMALL = 2**16
 _LONGEST_WORD = 16
+_LONGEST_BATCH = 10_000
 _GAP = re.compile(r"[\s\ufeff]*")  # files that were joined with `cat` have a BOM each
 _END_OF_LINE = re.compile(r"[^\S\n]*\n")
 _END_OF_ELEMENT = re.compile(r"\s*[,\]]")
@@ -37,7 +38,9 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 # Only the position at which a value ends is of use.
-_scan = json.JSONDecoder(parse_float=len, parse_int=len, parse_constant=_refuse_constant).raw_decode
+_scan = json.JSONDecoder(
+    object_hook=len, parse_float=len, parse_int=len, parse_constant=_refuse_constant
+).raw_decode
 
 
 class JsonStream:
@@ -51,7 +54,6 @@ class JsonStream:
         self._line = 1
         self._has_ended = False
         self._batch: Batch = []
-        self._hold_until = 0  # characters to read before anything is handed over
 
     def __iter__(self) -> Iterator[Batch]:
         """Hands over what it has before it waits for input, and before it raises `BadInput`."""
@@ -70,8 +72,7 @@ class JsonStream:
         yield from self._hand_over()
 
     def _array(self) -> Iterator[Batch]:
-        # It may turn out to be the first of many lines of arrays, whose parts must not be pushed.
-        self._hold_until = _CHUNK
+        yield from self._check_array_is_alone()
         self._advance(self._at + 1)
         yield from self._skip_gap()
         is_closed = self._text.startswith("]", self._at)
@@ -81,9 +82,26 @@ class JsonStream:
             while not self._take(_END_OF_ELEMENT, "expecting ',' or ']'"):
                 yield from self._read_more()
             is_closed = self._text[self._at - 1] == "]"
+            if len(self._batch) >= _LONGEST_BATCH:
+                yield from self._hand_over()
         yield from self._skip_gap()
+        self._refuse_any_more()
+
+    def _check_array_is_alone(self) -> Iterator[Batch]:
+        """One that is small enough to be a document may be the first of many such, and then none
+        of its elements must be pushed."""
+        while not self._has_ended and len(self._text) - self._at <= MAX_CHARACTERS:
+            yield from self._read_more()
+        try:
+            _, end = _scan(self._text, self._at)
+        except (ValueError, RecursionError):
+            return  # it is larger, or has a fault, which splitting it will place
+        if (following := self._end_of_gap(end)) < len(self._text):
+            self._advance(following)
+            self._refuse_any_more()
+
+    def _refuse_any_more(self) -> None:
         if self._at < len(self._text):
-            self._batch = []
             hint = "if each array is one document, pass --keep-arrays"
             raise BadInput(self._line, f"more follows the array: {hint}")
 
@@ -135,9 +153,7 @@ class JsonStream:
         self._at = position
 
     def _read_more(self) -> Iterator[Batch]:
-        if self._hold_until <= 0:
-            yield from self._hand_over()
-        self._hold_until -= self._at
+        yield from self._hand_over()
         rest = self._text[self._at :]
         if len(rest) > MAX_CHARACTERS:
             raise BadInput(self._line, "the document is larger than 16 MiB, or is never closed")

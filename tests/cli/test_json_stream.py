@@ -105,6 +105,14 @@ def test_bad_arrays(data, count, message):
     assert error.startswith(message)
 
 
+@pytest.mark.parametrize("size", [2 * 2**20, MAX_CHARACTERS - 2**10])
+def test_no_part_of_a_long_first_line_of_arrays_is_taken(size):
+    line = json.dumps(["x" * 1020] * (size // 1024)).encode()
+    found, error = split(line + b"\n[1]\n", 2**16)
+    assert found == []
+    assert error.startswith("2: more follows the array")
+
+
 @pytest.mark.parametrize(("opening", "separator"), [(b"", b"\n"), (b"[", b",")])
 def test_an_endless_input_yields_documents(opening, separator):
     chunks = iter([opening + b"    "])
