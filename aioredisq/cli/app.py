@@ -8,11 +8,9 @@ import click
 
 from aioredisq import QueueError
 from aioredisq.cli import inspecting, operating, overview, pushing, serving
-from aioredisq.cli.arguments import prefix_option, url_option
+from aioredisq.cli.arguments import INTERRUPTED, prefix_option, url_option
 from aioredisq.cli.terminal import complain
 from aioredisq.cli.worker.command import worker
-
-_INTERRUPTED = 130
 
 
 @click.group(
@@ -56,7 +54,7 @@ def run(args: Sequence[str]) -> int:
         complain(error.format_message())
         return error.exit_code
     except click.Abort:
-        return _INTERRUPTED
+        return INTERRUPTED
     except (QueueError, ValueError, OSError) as error:  # the library's checks raise ValueError
         complain(str(error))
         return 1

@@ -18,6 +18,8 @@ from aioredisq import Queue, State, list_queues
 
 logger = logging.getLogger("aioredisq")
 
+INTERRUPTED = 130  # the exit code after Ctrl-C
+
 _SILENCE = logging.NullHandler()
 _SECONDS_IN = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+) ?(ms|[smhd]?)")

@@ -14,6 +14,7 @@ from aioredisq.cli.arguments import (
     with_server,
 )
 from aioredisq.cli.terminal import counted, printable, report
+from aioredisq.names import check_name
 
 _NAMED_IN_ERROR = 5
 
@@ -121,7 +122,7 @@ async def _apply(
     why_not: str,
     as_json: bool,
 ) -> None:
-    ids = list(dict.fromkeys(ids))
+    ids = [check_name("id", id) for id in dict.fromkeys(ids)]  # all, before any is touched
     outcomes = await asyncio.gather(*map(operation, ids))
     skipped = [id for id, is_applied in zip(ids, outcomes, strict=True) if not is_applied]
     count = len(ids) - len(skipped)

@@ -13,11 +13,17 @@ import msgspec
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from aioredisq import DuplicateDocument, PushUncertain, Queue, QueueError
-from aioredisq.cli.arguments import Refusal, Server, duration, json_option, moment, with_server
+from aioredisq.cli.arguments import (
+    INTERRUPTED,
+    Refusal,
+    Server,
+    duration,
+    json_option,
+    moment,
+    with_server,
+)
 from aioredisq.cli.json_stream import BadInput, Batch, JsonStream
 from aioredisq.cli.terminal import counted, json_line, note, printable, report, stderr, write_json
-
-_INTERRUPTED = 130
 
 
 @click.command()
@@ -71,7 +77,7 @@ def push(
     except (QueueError, UnicodeError, OSError) as error:
         raise Refusal(f"{error}. {upload.account()}") from None
     except KeyboardInterrupt:
-        raise Refusal(f"interrupted. {upload.account()}", _INTERRUPTED) from None
+        raise Refusal(f"interrupted. {upload.account()}", INTERRUPTED) from None
     if not print_ids:
         id = upload.last_id if upload.pushed == 1 else None
         sentence = f"Pushed {counted(upload.pushed)} to {name!r}" + (f": {id}" if id else ".")

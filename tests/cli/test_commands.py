@@ -264,3 +264,10 @@ def test_a_missing_extra_is_named(module, extra, url):
     assert result.returncode == 1
     (line,) = result.stderr.splitlines()
     assert f"pip install 'aioredisq[{extra}]'" in line
+
+
+@pytest.mark.parametrize("verb", ["cancel", "delete"])
+async def test_a_malformed_id_refuses_the_whole_command(cli, queue, verb):
+    id = await queue.push(1)
+    assert "id must be" in (await cli(verb, "orders", id, "")).complaint
+    assert (await queue.counts()).waiting == 1
