@@ -25,10 +25,23 @@ def to_jsonable(value: object) -> Any:
     - A key that is not a string is its JSON text. If that would merge two keys, the whole
       mapping is a list of `[key, value]` pairs.
     - A msgpack extension is `{"msgpack_extension": code, "data": base64}`.
-    - A `Status` has its `body` only if that does not decode, and otherwise None there.
+    - A `Status` has its `body` only if that does not decode, and otherwise None there. Its
+      `doc` is `exact_doc`.
+    - `msgspec.Raw` is taken to be JSON already, and stays.
     - What lies below `MAX_DEPTH` levels is replaced with `TOO_DEEP`.
     """
     return _convert(value, MAX_DEPTH)
+
+
+def exact_doc(status: Status[Any, Any]) -> Any:
+    """The document, for `to_jsonable`. JSON stays as it is stored, since decoding would round an
+    amount such as 0.10000000000000000001. No msgpack map or array starts with a bracket, and
+    only what is too deep to show differs once converted."""
+    body, doc = status.body, status.doc
+    is_container = isinstance(doc, dict | list)
+    if body and body[:1] in b"{[" and is_container and to_jsonable(doc) == doc:
+        return msgspec.Raw(msgspec.json.format(body, indent=-1))
+    return doc
 
 
 def is_undecodable(status: Status[Any, Any]) -> bool:
@@ -39,7 +52,7 @@ def is_undecodable(status: Status[Any, Any]) -> bool:
 
 
 def _convert(value: Any, depth: int) -> Any:
-    if value is None or type(value) in (str, int, bool):
+    if value is None or type(value) in (str, int, bool, msgspec.Raw):
         return value
     if type(value) is float:
         return value if math.isfinite(value) else _name_of(value)
@@ -54,7 +67,7 @@ def _convert(value: Any, depth: int) -> Any:
     if is_dataclass(value):
         members = {field.name: getattr(value, field.name) for field in fields(value)}
         if isinstance(value, Status) and not is_undecodable(value):
-            members["body"] = None
+            members |= {"doc": exact_doc(value), "body": None}
         return _convert_mapping(members, depth - 1)
     return _convert(msgspec.to_builtins(value, enc_hook=_describe), depth)
 

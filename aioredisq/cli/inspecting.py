@@ -1,7 +1,6 @@
 """Commands about documents: `list`, `show` and `wait`."""
 
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
 
 import click
 import msgspec
@@ -86,10 +85,10 @@ async def show(server: Server, name: str, id: str, as_json: bool) -> None:
     """Show a document, with its result or its error."""
     async with server.existing(name) as queue:
         status = await queue.status(id)
-    facts = _facts(status)
     if as_json:
-        write_json(json_line(facts) + "\n")
+        print_json(status)
         return
+    facts = to_jsonable(status)
     rows: list[tuple[str, Cell]] = [
         ("id", status.id),
         ("state", styled(status.state, _STATE_STYLES.get(status.state, ""))),
@@ -137,7 +136,7 @@ async def wait(
         except TimeoutError:
             raise Refusal(f"document {id!r} has not ended in {timeout:g} s", _TIMED_OUT) from None
     if as_json:
-        write_json(json_line(_facts(status)) + "\n")
+        print_json(status)
     if status.state is State.FAILED:
         raise Refusal(f"document {id!r} failed: {status.error}", _FAILED)
     if status.state is State.CANCELLED:
@@ -156,7 +155,7 @@ async def _first(limit: int, listing: Listing[Status]) -> AsyncIterator[Status]:
 async def _print_array(statuses: AsyncIterator[Status]) -> int:
     count = 0
     async for status in statuses:
-        write_json((",\n" if count else "[\n") + json_line(_facts(status)))
+        write_json((",\n" if count else "[\n") + json_line(to_jsonable(status)))
         count += 1
     write_json("\n]\n" if count else "[]\n")
     return count
@@ -182,15 +181,6 @@ async def _print_table(statuses: AsyncIterator[Status], state: State) -> int:
     return count
 
 
-def _facts(status: Status) -> dict[str, Any]:
-    """A JSON body is shown as it is stored, since decoding would round an amount such as
-    0.10000000000000000001. No msgpack map or array starts with a bracket."""
-    facts: dict[str, Any] = to_jsonable(status)
-    if status.body and status.body[:1] in b"{[" and isinstance(status.doc, dict | list):
-        facts["doc"] = msgspec.Raw(msgspec.json.format(status.body, indent=-1))
-    return facts
-
-
 def _time_of(status: Status, event: str) -> str | None:
     moment = getattr(status, f"{event}_at")
     return local_time(moment) if moment else None
@@ -204,7 +194,7 @@ def _preview(status: Status) -> str:
     elif is_undecodable(status):
         text = "(does not decode)"
     else:
-        text = json_line(_facts(status)["result" if status.state is State.DONE else "doc"])
+        text = json_line(to_jsonable(status)["result" if status.state is State.DONE else "doc"])
     return text if len(text) <= _PREVIEW else text[: _PREVIEW - 3] + "..."
 
 

@@ -10,8 +10,8 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from aioredisq import Status
-from aioredisq.display import is_undecodable, to_jsonable
+from aioredisq import State, Status
+from aioredisq.display import exact_doc, is_undecodable, to_jsonable
 
 _MAX_JSON = 40_000  # characters; indenting can make a small nested body very long
 # Controls, and what is invisible or reorders its neighbours: one id could pass for another.
@@ -33,6 +33,11 @@ def link(view: str, /, **query: object) -> str:
 
 def to_json(value: object, indent: int = 0) -> bytes:
     return msgspec.json.format(msgspec.json.encode(to_jsonable(value)), indent=indent)
+
+
+def content_of(status: Status) -> object:
+    """The document, or its result once it is done."""
+    return status.result if status.state is State.DONE else exact_doc(status)
 
 
 def render(template: str, /, **context: object) -> str:
@@ -105,6 +110,7 @@ _templates.tests.update(left_out=_is_left_out, undecodable=is_undecodable)
 _templates.filters.update(
     age=_age,
     clip=_clip,
+    content=content_of,
     duration=_duration,
     fingerprint=lambda value: zlib.crc32(to_json(value)),
     json=lambda value: to_json(value).decode(),

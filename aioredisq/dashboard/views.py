@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from aioredisq import Counts, Listing, Page, Queue, State, Status, UnknownDocument
-from aioredisq.dashboard.rendering import link, to_json
+from aioredisq.dashboard.rendering import content_of, link, to_json
 from aioredisq.dashboard.visit import Visit
 from aioredisq.display import is_undecodable
 from aioredisq.names import check_name
@@ -83,7 +83,7 @@ async def download(visit: Visit) -> Response:
         content, media_type, name = status.body, "application/octet-stream", "document.bin"
     else:
         is_done = status.state is State.DONE
-        content = await run_in_threadpool(to_json, status.result if is_done else status.doc, 2)
+        content = await run_in_threadpool(lambda: to_json(content_of(status), 2))
         media_type, name = "application/json", "result.json" if is_done else "document.json"
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return Response(content, headers=headers, media_type=media_type)

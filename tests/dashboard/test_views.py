@@ -3,10 +3,12 @@
 import json
 from datetime import UTC, datetime
 
+import msgspec
 import pytest
 
 from aioredisq import State
 from aioredisq.dashboard import views
+from aioredisq.display import TOO_DEEP
 from tests.dashboard.support import MARKUP, fail, finish
 
 
@@ -132,6 +134,21 @@ async def test_a_body_that_does_not_decode_is_shown_as_bytes(visitor, queue, ser
     page = await listing.press("a")
     assert page.texts("pre") == [r"b'\xc1<b>'"]
     assert (await page.press("Download")).response.content == b"\xc1<b>"
+
+
+async def test_an_amount_is_shown_and_downloaded_unrounded(visitor, make_queue):
+    id = await make_queue(codec="json").push(msgspec.Raw(b'{"amount": 12345678901234567.10}'))
+    pages = [
+        await visitor.open("documents", queue="payments", state="waiting"),
+        await visitor.open("document", queue="payments", id=id),
+        await visitor.client.get("download", params={"queue": "payments", "id": id}),
+    ]
+    assert ["12345678901234567.10" in page.text for page in pages] == [True] * 3
+
+
+async def test_deep_json_is_cut_before_it_is_indented(visitor, make_queue):
+    id = await make_queue(codec="json").push(msgspec.Raw(b"[" * 200 + b"]" * 200))
+    assert TOO_DEEP in (await visitor.open("document", queue="payments", id=id)).text
 
 
 async def test_large_bodies_stay_in_redis_until_downloaded(visitor, queue, server):
