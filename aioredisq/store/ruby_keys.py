@@ -33,8 +33,14 @@ class RubyKeys:
 
     @property
     def for_enqueuing(self) -> list[str]:
-        """The third and the last are the starts of keys, which the script completes."""
-        return [self.receipts, self.queues, self.queue(""), self.schedules[0], self.namespace]
+        """The third is the start of keys, which the script completes."""
+        return [self.receipts, self.queues, self.queue(""), self.schedules[0], *self.for_delays]
+
+    @property
+    def for_delays(self) -> list[str]:
+        """The start of the keys of Resque's delayed jobs. Sidekiq has none, and an ACL would have
+        to allow its empty namespace as a key."""
+        return [self.namespace] if self.system == "resque" else []
 
     def queue(self, name: str) -> str:
         return f"{self.namespace}queue:{name}"

@@ -119,7 +119,7 @@ class Source:
         return bool(await self._call(script, tuple(args)))
 
     def _script(self, verb: str, schedule: str, *more_keys: str) -> BoundScript:
-        keys = [schedule, self._keys.namespace, *more_keys]
+        keys = [schedule, *more_keys, *self._keys.for_delays]
         return BoundScript(load_script(f"{self._keys.system}_{verb}"), keys)
 
     async def _is_full(self) -> bool:

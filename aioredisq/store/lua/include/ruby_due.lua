@@ -3,7 +3,7 @@
 -- A place in a schedule is a score, and how many of the jobs with that score lie before and after
 -- it. Between them, the two counts keep it from passing unread jobs when others are removed.
 --
--- KEYS: the schedule, the namespace.
+-- KEYS: the schedule and, for Resque, the namespace.
 -- ARGV: a place, whose score is '' for "from now on"; how many seconds to stay behind the clock;
 --       and some text that every wanted payload contains.
 -- Returns the next place, 1 if nothing due lies beyond it, how many entries it read, and a
