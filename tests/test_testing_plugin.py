@@ -17,7 +17,7 @@ INI = "[pytest]\nasyncio_default_fixture_loop_scope = function"
 APP = """
 import os
 from redis.asyncio import Redis
-from aioredisq import Queue
+from aioredisq import Queue, interop
 
 PRODUCTION = os.environ["REDIS_URL"]
 queues = [
@@ -25,6 +25,7 @@ queues = [
     Queue("by url", int, url=PRODUCTION),
     Queue("by client", int, redis=Redis.from_url(PRODUCTION)),
 ]
+sidekiq = interop.Sidekiq(PRODUCTION)
 queues[0].sync.push(0, id="on import", if_exists="ignore")
 """
 
@@ -32,7 +33,7 @@ TESTS = """
 import asyncio, os
 import pytest
 from aioredisq import Queue, list_queues, testing
-from app import PRODUCTION, queues
+from app import PRODUCTION, queues, sidekiq
 
 @pytest.fixture(scope="module")
 def anyio_backend():
@@ -47,6 +48,7 @@ async def test_async(redis_url, round):
         await queue.push(1, id="same", delay=3600)
         assert (await testing.drain(queue, lambda doc: doc + 1)).done == 1
         assert await queue.wait_for("same") == 2
+    await sidekiq.push("ChargeCard")
     await queues[0].push(2)
     await queues[0].receive(10)  # left unsettled, with its consumer running
 
@@ -90,3 +92,4 @@ def test_each_test_gets_an_empty_server(tmp_path, server, url, mark, options):
     assert " 5 passed " in run.stdout
     assert server.call("SMEMBERS", "aioredisq:queues") == {"default"}
     assert server.call("HKEYS", "aioredisq:{default}:docs") == ["on import"]
+    assert not server.call("EXISTS", "queue:default")

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from aioredisq.connection.address import Address, Client
 from aioredisq.durations import Duration, moment_to_millis, to_seconds
@@ -33,6 +33,12 @@ def due_time(delay: Duration | None, at: datetime | None) -> float | None:
     return due if due > time.time() else None
 
 
+class _Place(NamedTuple):
+    pid: int
+    loop: asyncio.AbstractEventLoop
+    address: Address
+
+
 class Peer(ABC):
     def __init__(
         self,
@@ -52,7 +58,7 @@ class Peer(ABC):
             "min_replicas": min_replicas,
             "allow_eviction": allow_eviction,
         }
-        self._pushers: dict[tuple[int, asyncio.AbstractEventLoop], Pusher] = {}
+        self._pushers: dict[_Place, Pusher] = {}
         self._closes = 0
 
     def feed(
@@ -85,7 +91,7 @@ class Peer(ABC):
         """End this object's feeds, finish its pushes and close this event loop's connections.
         Using it again opens new ones."""
         self._closes += 1
-        if pusher := self._pushers.pop((os.getpid(), asyncio.get_running_loop()), None):
+        if pusher := self._pushers.pop(self._here(), None):
             await finish(pusher.close(), "close")
 
     async def __aenter__(self) -> Self:
@@ -93,7 +99,7 @@ class Peer(ABC):
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        if pusher := self._pushers.get((os.getpid(), asyncio.get_running_loop())):
+        if pusher := self._pushers.get(self._here()):
             pusher.entered -= 1
             if pusher.entered <= 0:
                 await self.aclose()
@@ -102,14 +108,18 @@ class Peer(ABC):
     def _on_promotion(self, payload: bytes) -> bytes:
         """A scheduled job's payload, as it goes into its queue."""
 
+    def _here(self) -> _Place:
+        """The pytest plugin redirects these clients along with every queue."""
+        return _Place(os.getpid(), asyncio.get_running_loop(), Queue._test_address or self._address)
+
     def _pusher(self) -> Pusher:
-        here = (os.getpid(), asyncio.get_running_loop())
+        here = self._here()
         try:
             return self._pushers[here]
         except KeyError:
-            for pid, loop in list(self._pushers):
-                if loop.is_closed():
-                    self._pushers.pop((pid, loop), None)
-        store = RubyStore(self._address, self._keys, **self._route_options)
+            for place in list(self._pushers):
+                if place.loop.is_closed():
+                    self._pushers.pop(place, None)
+        store = RubyStore(here.address, self._keys, **self._route_options)
         pusher = self._pushers[here] = Pusher(store)
         return pusher

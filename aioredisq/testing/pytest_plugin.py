@@ -18,8 +18,8 @@ def aioredisq_server() -> Iterator[RedisServer]:
 
 @pytest.fixture
 def redis_url(aioredisq_server: RedisServer) -> Iterator[str]:
-    """The URL of an empty Redis. For this test it is `$REDIS_URL`, and every `Queue` uses it,
-    whatever its own address. Queues are closed when the test ends."""
+    """The URL of an empty Redis. For this test it is `$REDIS_URL`, and every `Queue`, `Sidekiq`
+    and `Resque` uses it, whatever its own address. Queues are closed when the test ends."""
     aioredisq_server.start()  # an earlier test may have stopped it
     with Redis.from_url(aioredisq_server.url) as client:
         client.flushall()
