@@ -1,8 +1,11 @@
 import asyncio
 import inspect
+from contextlib import AsyncExitStack
+from typing import Any
 
 import pytest
 
+from aioredisq import Queue
 from tests.support import Proxy, Server
 
 
@@ -31,6 +34,24 @@ def proxy(server, url):
     """A breakable way to the same server as `url`."""
     with Proxy(server) as proxy:
         yield proxy
+
+
+@pytest.fixture
+async def stack(_no_task_left_behind):
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_queue(stack, url):
+    """Builds queues on the shared server, which close with the test."""
+
+    def make(name, type=Any, **options):
+        queue = Queue(name, type, url=url, **options)
+        stack.push_async_callback(queue.aclose, 0)
+        return queue
+
+    return make
 
 
 @pytest.fixture(autouse=True)

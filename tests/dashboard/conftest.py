@@ -1,32 +1,12 @@
-from contextlib import AsyncExitStack
-from typing import Any
-
 import pytest
 
-from aioredisq import Queue
 from aioredisq.dashboard import Dashboard, allow_anyone
 from tests.dashboard.support import Visitor
 
 
 @pytest.fixture
-async def stack(_no_task_left_behind):
-    async with AsyncExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def make_queue(stack, url):
-    def make(name="payments", **options):
-        queue = Queue(name, Any, url=url, **options)
-        stack.push_async_callback(queue.aclose, 0)
-        return queue
-
-    return make
-
-
-@pytest.fixture
 def queue(make_queue):
-    return make_queue()
+    return make_queue("payments")
 
 
 @pytest.fixture

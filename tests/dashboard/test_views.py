@@ -118,7 +118,7 @@ async def test_a_document_shows_its_body_error_and_traceback(visitor, queue):
 
 @pytest.mark.parametrize("codec", ["msgpack", "json"])
 async def test_none_is_a_document_and_a_result(codec, visitor, make_queue):
-    queue = make_queue(codec=codec)
+    queue = make_queue("payments", codec=codec)
     for id in await finish(queue, None), await queue.push(None):
         assert (await visitor.open("document", queue="payments", id=id)).texts(".json") == ["null"]
 
@@ -137,7 +137,9 @@ async def test_a_body_that_does_not_decode_is_shown_as_bytes(visitor, queue, ser
 
 
 async def test_an_amount_is_shown_and_downloaded_unrounded(visitor, make_queue):
-    id = await make_queue(codec="json").push(msgspec.Raw(b'{"amount": 12345678901234567.10}'))
+    id = await make_queue("payments", codec="json").push(
+        msgspec.Raw(b'{"amount": 12345678901234567.10}')
+    )
     pages = [
         await visitor.open("documents", queue="payments", state="waiting"),
         await visitor.open("document", queue="payments", id=id),
@@ -147,7 +149,7 @@ async def test_an_amount_is_shown_and_downloaded_unrounded(visitor, make_queue):
 
 
 async def test_deep_json_is_cut_before_it_is_indented(visitor, make_queue):
-    id = await make_queue(codec="json").push(msgspec.Raw(b"[" * 200 + b"]" * 200))
+    id = await make_queue("payments", codec="json").push(msgspec.Raw(b"[" * 200 + b"]" * 200))
     assert TOO_DEEP in (await visitor.open("document", queue="payments", id=id)).text
 
 
@@ -210,7 +212,7 @@ async def test_a_held_key_names_the_failure_that_holds_it(skipped, visitor, queu
 
 
 async def test_consumers_show_what_each_runs(visitor, make_queue):
-    one, other = make_queue(), make_queue()
+    one, other = make_queue("payments"), make_queue("payments")
     await one.push_many(range(9), id=lambda number: f"doc-{number}")
     await one.receive_many(7, 15)
     await other.receive_many(2, 15)

@@ -1,23 +1,14 @@
-from contextlib import AsyncExitStack
-from typing import Any
+from functools import partial
 
 import pytest
 
-from aioredisq import Queue
 from tests.flow.support import NAME
 
 
 @pytest.fixture
-async def new_queue(url):
+def new_queue(make_queue):
     """Each call gives another object, and so another consumer, for the same queue."""
-    async with AsyncExitStack() as stack:
-
-        def new_queue(type=Any, **options):
-            queue = Queue(NAME, type, url=url, **options)
-            stack.push_async_callback(queue.aclose, 0)
-            return queue
-
-        yield new_queue
+    return partial(make_queue, NAME)
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import time
 import pytest
 
 from aioredisq import DuplicateDocument, QueueFull
-from tests.flow.support import assert_consumers_are_quiet, consumer_processes, drain
+from tests.flow.support import assert_consumers_are_quiet, consumer_processes
+from tests.support.queues import drain
 
 
 async def test_a_push_waits_for_its_timeout_and_then_does_not_land(new_queue, key):

@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from aioredisq import DocumentFailed, Fail, Rate, Retry
-from tests.flow.support import assert_consumers_are_quiet, drain, state_of, until_counts
+from tests.flow.support import assert_consumers_are_quiet
 from tests.support import eventually
+from tests.support.queues import drain, state_of, until_counts
 
 
 def docs_of(deliveries):

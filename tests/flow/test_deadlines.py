@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from aioredisq import DocumentCancelled
-from tests.flow.support import drain, state_of, until_counts
 from tests.support import eventually
+from tests.support.queues import drain, state_of, until_counts
 
 
 @pytest.mark.parametrize("delay", [0, 3600])

@@ -3,7 +3,8 @@ import asyncio
 import pytest
 
 from aioredisq import DocumentCancelled, InvalidDocument, UnknownDocument
-from tests.flow.support import consumer_processes, drain, state_of, until_counts
+from tests.flow.support import consumer_processes
+from tests.support.queues import drain, state_of, until_counts
 
 
 async def test_a_chain_and_a_fan_in_run_in_order_across_processes(url, queue, key):

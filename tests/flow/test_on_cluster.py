@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from aioredisq import DocumentCancelled, Queue, QueueFull, Rate
-from tests.flow.support import drain, until_counts
 from tests.support import Cluster
+from tests.support.queues import drain, until_counts
 
 
 @pytest.fixture

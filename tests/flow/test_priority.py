@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.flow.support import drain, until_counts
+from tests.support.queues import drain, until_counts
 
 
 async def test_higher_runs_first_and_each_level_keeps_push_order(queue):

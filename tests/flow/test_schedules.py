@@ -9,8 +9,9 @@ import pytest
 
 from aioredisq import InvalidDocument
 from aioredisq.recurring import Rule
-from tests.flow.support import assert_consumers_are_quiet, drain, until_counts
+from tests.flow.support import assert_consumers_are_quiet
 from tests.support import eventually
+from tests.support.queues import drain, until_counts
 
 CLOCK_CHANGES = [
     ("America/New_York", date(2027, 3, 14)),

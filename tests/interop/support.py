@@ -6,7 +6,6 @@ import secrets
 from contextlib import asynccontextmanager
 
 from aioredisq.interop import Resque, Sidekiq
-from tests.support import eventually
 
 SOURCE = "python"
 
@@ -86,21 +85,6 @@ async def feeding(client, queue, source=SOURCE, **options):
         await asyncio.wait([task])
         if not task.cancelled():
             task.result()
-
-
-async def has(queue, **expected):
-    """Wait until the queue has these counts."""
-    seen = {}
-
-    async def matches():
-        counts = await queue.counts()
-        seen.update({state: getattr(counts, state) for state in expected})
-        return seen == expected
-
-    try:
-        await eventually(matches, timeout=30)
-    except AssertionError:
-        raise AssertionError(f"the queue has {seen}, not {expected}") from None
 
 
 async def waiting_jobs(queue):

@@ -15,11 +15,11 @@ from tests.interop.support import (
     SidekiqSide,
     feeding,
     first_argument,
-    has,
     waiting_jobs,
 )
 from tests.support import Cluster, SentinelGroup, eventually
 from tests.support.processes import Program
+from tests.support.queues import until_counts
 
 FEEDER = """
     import asyncio, sys, time
@@ -51,7 +51,7 @@ async def test_a_keys_jobs_run_one_at_a_time_in_order(ruby, client, queue):
         for start in range(0, 900, 30):
             ruby.enqueue(*(ruby.payload(n % 7, n) for n in range(start, start + 30)))
             await asyncio.sleep(0)
-        await has(queue, done=900)
+        await until_counts(queue, done=900)
     assert started == {account: list(range(account, 900, 7)) for account in range(7)}
 
 
@@ -75,7 +75,7 @@ async def test_killed_feeders_lose_double_and_reorder_nothing(ruby, queue, url):
             await asyncio.sleep(chance.uniform(0, 0.2))
             if feeder is not feeders[-1]:
                 feeder.kill()
-        await has(queue, waiting=len(payloads))
+        await until_counts(queue, waiting=len(payloads))
     assert [job.payload for job in await waiting_jobs(queue)] == payloads
     assert ruby.queued() == []
 
@@ -86,7 +86,7 @@ async def test_identical_payloads_stay_separate_through_a_resend(redis, proxy, f
     async with Queue("imports", Job, url=proxy.url) as queue, Resque(url=proxy.url) as resque:
         async with feeding(resque, queue):
             ruby.enqueue(ruby.payload("warm"))
-            await has(queue, waiting=1)
+            await until_counts(queue, waiting=1)
             was_cut = getattr(proxy, fault)(b"twin")
             ruby.enqueue(*[ruby.payload("twin")] * 600)
             await eventually(lambda: not ruby.queued())
@@ -101,7 +101,7 @@ async def test_a_jid_in_use_runs_under_a_new_id(sidekiq, queue, redis, caplog):
     payloads = [json.dumps({"class": "A", "args": [n], "jid": "same"}).encode() for n in range(3)]
     async with feeding(sidekiq, queue):
         ruby.enqueue(*payloads[:2])
-        await has(queue, waiting=2)
+        await until_counts(queue, waiting=2)
         ruby.enqueue(payloads[2])
         await eventually(lambda: caplog.text.count("'same' is in use") == 2)
     jobs = await waiting_jobs(queue)
@@ -123,7 +123,7 @@ async def test_what_is_no_job_fails_with_its_bytes(ruby, client, queue):
     ]
     ruby.enqueue(ruby.payload(1), *bad, ruby.payload(2))
     async with feeding(client, queue, key=first_argument):
-        await has(queue, waiting=2, failed=len(bad), ready=2)
+        await until_counts(queue, waiting=2, failed=len(bad), ready=2)
     failed = [status async for status in queue.list("failed")]
     assert [status.doc.payload for status in failed] == bad
     assert {status.error.type for status in failed} == {"InvalidDocument"}
@@ -136,7 +136,7 @@ async def test_a_job_with_no_key_to_be_had_fails_and_can_be_replayed(ruby, clien
     payloads = [ruby.payload(), ruby.payload(5), ruby.payload("")]
     ruby.enqueue(*payloads)
     async with feeding(client, queue, key=lambda job: job.args[0]):
-        await has(queue, failed=3, waiting=0, ready=0)
+        await until_counts(queue, failed=3, waiting=0, ready=0)
     failed = [status async for status in queue.list("failed")]
     assert [status.error.type for status in failed] == ["IndexError", "TypeError", "ValueError"]
     assert await queue.replay() == 3
@@ -148,13 +148,13 @@ async def test_a_job_over_max_bytes_fails_and_holds_its_key(ruby, client, url):
     ruby.enqueue(*payloads, ruby.payload("b"))
     async with Queue("imports", Job, url=url, max_bytes=1000) as queue:
         async with feeding(client, queue, key=first_argument):
-            await has(queue, failed=1, waiting=3, held_keys=1)
+            await until_counts(queue, failed=1, waiting=3, held_keys=1)
         (failed,) = [status async for status in queue.list("failed")]
         assert (failed.error.type, failed.doc.payload) == ("DocumentTooLarge", payloads[1])
         await queue.replay()
         seen = []
         async with queue.consuming(seen.append):
-            await has(queue, done=4)
+            await until_counts(queue, done=4)
     assert [job.payload for job in seen if job.args[0] == "a"] == payloads
 
 
@@ -163,10 +163,10 @@ async def test_jobs_beyond_max_waiting_stay_in_the_source(ruby, client, url):
     ruby.enqueue(*payloads)
     queue = Queue("imports", Job, url=url, max_waiting=10)
     async with queue, feeding(client, queue), feeding(client, queue):
-        await has(queue, waiting=10)
+        await until_counts(queue, waiting=10)
         assert ruby.queued() == payloads[10:]
         async with queue.consuming(seen.append):
-            await has(queue, done=25)
+            await until_counts(queue, done=25)
     assert [job.payload for job in seen] == payloads
 
 
@@ -174,7 +174,7 @@ async def test_a_batch_is_bounded_in_bytes(ruby, client, queue):
     ruby.enqueue(*(ruby.payload("x" * 100_000) for _ in range(30)))
     ruby.redis.config_resetstat()
     async with feeding(client, queue):
-        await has(queue, waiting=30)
+        await until_counts(queue, waiting=30)
     assert ruby.redis.info("commandstats")["cmdstat_ltrim"]["calls"] >= 6
 
 
@@ -201,7 +201,7 @@ async def test_a_full_redis_still_drains(own_server):
         Sidekiq(own_server.url) as client,
         feeding(client, queue),
     ):
-        await has(queue, waiting=1000)
+        await until_counts(queue, waiting=1000)
         async with queue.consuming(seen.append):
             await eventually(lambda: len(seen) == 1501, timeout=30)
     assert [job.args for job in seen] == [[n] for n in range(1501)]
@@ -235,14 +235,14 @@ async def test_a_feed_outlasts_an_outage(ruby, queue, proxy, caplog):
             ruby.enqueue(ruby.payload())
             await asyncio.sleep(0.3)  # longer than any one call keeps trying
             proxy.heal()
-            await has(queue, waiting=count)
+            await until_counts(queue, waiting=count)
             proxy.refuse()
 
 
 async def test_another_address_of_the_same_database_will_do(ruby, queue, proxy):
     ruby.enqueue(ruby.payload())
     async with ruby.client(url=proxy.url) as client, feeding(client, queue):
-        await has(queue, waiting=1)
+        await until_counts(queue, waiting=1)
     assert ruby.redis.keys("*marker*") == []
 
 
@@ -286,5 +286,5 @@ async def test_a_failover_loses_no_job():
                     jids += await client.push_many("Import", [[1]] * 5, queue=SOURCE)
                 await crash
                 jids.append(await client.push("Import", queue=SOURCE))
-                await has(queue, waiting=len(jids))
+                await until_counts(queue, waiting=len(jids))
             assert [job.id for job in await waiting_jobs(queue)] == jids

@@ -9,7 +9,8 @@ import pytest
 
 from aioredisq import InvalidDocument, Queue
 from aioredisq.interop import GlobalID, Job
-from tests.interop.support import SOURCE, feeding, has, waiting_jobs
+from tests.interop.support import SOURCE, feeding, waiting_jobs
+from tests.support.queues import until_counts
 
 RECORDED = [
     json.loads(line)
@@ -60,7 +61,7 @@ async def test_every_recorded_payload_is_fed_unchanged(ruby, client, queue):
     payloads = [record["payload"].encode() for record in RECORDED]
     ruby.enqueue(*payloads)
     async with feeding(client, queue):
-        await has(queue, waiting=len(payloads))
+        await until_counts(queue, waiting=len(payloads))
     assert [job.payload for job in await waiting_jobs(queue)] == payloads
 
 

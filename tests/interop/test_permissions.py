@@ -5,7 +5,8 @@ import pytest
 
 from aioredisq import Queue
 from aioredisq.interop import Job, Resque, Sidekiq
-from tests.interop.support import SOURCE, feeding, has
+from tests.interop.support import SOURCE, feeding
+from tests.support.queues import until_counts
 from tests.topologies.workload import documented_acl
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "sidekiq.md").read_text()
@@ -29,5 +30,5 @@ async def test_documented_acl_allows_pushing_and_feeding(own_server, kind, optio
         await client.push("Import", 1, queue=SOURCE)
         await client.push("Import", 2, queue=SOURCE, delay=0.05)
         async with feeding(client, queue):
-            await has(queue, waiting=2)
+            await until_counts(queue, waiting=2)
     assert own_server.call("ACL", "LOG") == []

@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from aioredisq.interop import GlobalID
-from tests.interop.support import ResqueSide, args_of, feeding, has, waiting_jobs
+from tests.interop.support import ResqueSide, args_of, feeding, waiting_jobs
 from tests.support import eventually
+from tests.support.queues import until_counts
 
 PEERS = Path(__file__).with_name("peers")
 NODE_MODULES = Path(__file__).parents[2] / ".nox" / "peers" / "node_modules"
@@ -123,7 +124,7 @@ async def test_we_take_sidekiqs_jobs(sidekiq, queue, redis, url):
     """
     jids = run(url, *RUBY, script).decode().split()
     async with feeding(sidekiq, queue):
-        await has(queue, waiting=3)
+        await until_counts(queue, waiting=3)
     jobs = await waiting_jobs(queue)
     moment, user = datetime(2024, 1, 2, 3, 4, 5, tzinfo=UTC), GlobalID("gid://shop/User/42")
     assert [job.id for job in jobs] == jids
@@ -153,7 +154,7 @@ async def test_node_resque_runs_our_jobs(resque, redis, url, tmp_path):
 async def test_we_take_node_resques_jobs(resque, queue, redis, url):
     run(url, *NODE, "enqueue")
     async with feeding(resque, queue):
-        await has(queue, waiting=3)
+        await until_counts(queue, waiting=3)
     first = ["acme", {"path": "å.csv"}]
     assert [job.args for job in await waiting_jobs(queue)] == [first, first, ["later"]]
     assert args_of(payload for _, payload in ResqueSide(redis).scheduled()) == [["not ours"]]

@@ -1,11 +1,11 @@
 """A Redis Cluster of three shards."""
 
 import time
-from contextlib import ExitStack
 from itertools import combinations
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
+from tests.support.assembly import Assembly
 from tests.support.servers import Server
 from tests.support.waiting import wait_until
 
@@ -18,7 +18,7 @@ _NODE_OPTIONS = {
 }
 
 
-class Cluster:
+class Cluster(Assembly):
     """A context manager. Its methods block: call them through `asyncio.to_thread` under load.
 
     The first `replicas` shards get a replica each. Methods pick a slot, and so a shard, by a
@@ -28,17 +28,11 @@ class Cluster:
     def __init__(self, *, replicas=_SHARDS, **options):
         self.nodes = [Server(**_NODE_OPTIONS | options) for _ in range(_SHARDS + replicas)]
 
-    def __enter__(self):
-        with ExitStack() as stack:
-            for node in self.nodes:
-                stack.enter_context(node)
-            self._form()
-            self.settle()
-            self._stack = stack.pop_all()
-        return self
-
-    def __exit__(self, *exc_info):
-        self._stack.close()
+    def _start(self, stack):
+        for node in self.nodes:
+            stack.enter_context(node)
+        self._form()
+        self.settle()
 
     @property
     def url(self):

@@ -4,12 +4,13 @@ import asyncio
 import socket
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from anyio.from_thread import start_blocking_portal
 
 from aioredisq.testing.server import free_port
+from tests.support.assembly import Assembly
 
 _CHUNK = 256 * 1024
 _LONGEST_MATCH = 4096
@@ -22,7 +23,7 @@ class _Trap:
     sprung: threading.Event = field(default_factory=threading.Event)
 
 
-class Proxy:
+class Proxy(Assembly):
     """A context manager that relays `url` to a server, from a thread of its own.
 
     A fault is in force by the time its method returns, from sync and async tests alike.
@@ -38,17 +39,11 @@ class Proxy:
         self._latency = 0.0
         self._silences_new_links = False
 
-    def __enter__(self):
-        with ExitStack() as stack:
-            self._portal = stack.enter_context(start_blocking_portal())
-            self.port = free_port()
-            self.heal()
-            stack.callback(self.refuse)
-            self._stack = stack.pop_all()
-        return self
-
-    def __exit__(self, *exc_info):
-        self._stack.close()
+    def _start(self, stack):
+        self._portal = stack.enter_context(start_blocking_portal())
+        self.port = free_port()
+        self.heal()
+        stack.callback(self.refuse)
 
     @property
     def url(self):

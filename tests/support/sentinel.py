@@ -1,9 +1,8 @@
 """A primary, its replica and three sentinels."""
 
-from contextlib import ExitStack
-
 import redis
 
+from tests.support.assembly import Assembly
 from tests.support.servers import Server
 from tests.support.waiting import wait_until
 
@@ -36,7 +35,7 @@ class Sentinel(Server):
         return [str(config), "--sentinel"]
 
 
-class SentinelGroup:
+class SentinelGroup(Assembly):
     """A context manager. Its methods block: call them through `asyncio.to_thread` under load.
 
     After `failover()` the old primary goes on accepting writes for about a second, or for about
@@ -50,27 +49,21 @@ class SentinelGroup:
         self.nodes = [Server(**options), Server(**options)]
         self.sentinels = []
 
-    def __enter__(self):
+    def _start(self, stack):
         primary, replica = self.nodes
-        with ExitStack() as stack:
-            stack.enter_context(primary)
-            replica.options["replicaof"] = f"{primary.host} {primary.port}"
-            stack.enter_context(replica)
-            wait_until(lambda: primary.info("replication")["connected_slaves"])
-            monitor = [
-                f"monitor {self.service} {primary.host} {primary.port} 2",
-                f"down-after-milliseconds {self.service} 1000",
-                f"failover-timeout {self.service} 3000",
-            ]
-            self.sentinels = [
-                stack.enter_context(Sentinel(fast=self._fast, sentinel=monitor)) for _ in range(3)
-            ]
-            self.settle()
-            self._stack = stack.pop_all()
-        return self
-
-    def __exit__(self, *exc_info):
-        self._stack.close()
+        stack.enter_context(primary)
+        replica.options["replicaof"] = f"{primary.host} {primary.port}"
+        stack.enter_context(replica)
+        wait_until(lambda: primary.info("replication")["connected_slaves"])
+        monitor = [
+            f"monitor {self.service} {primary.host} {primary.port} 2",
+            f"down-after-milliseconds {self.service} 1000",
+            f"failover-timeout {self.service} 3000",
+        ]
+        self.sentinels = [
+            stack.enter_context(Sentinel(fast=self._fast, sentinel=monitor)) for _ in range(3)
+        ]
+        self.settle()
 
     @property
     def addresses(self):
