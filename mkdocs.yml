@@ -25,9 +25,12 @@ plugins:
       handlers:
         python:
           options:
+            filters: ["!^_", "^__a?iter__$"]
+            heading_level: 3
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_if_no_docstring: true
             show_root_heading: true
             show_signature_annotations: true
             show_source: false

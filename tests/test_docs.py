@@ -1,5 +1,6 @@
 """The `python` blocks of each page run, in order, as one program. `py` blocks are fragments."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -42,3 +43,10 @@ def test_every_page_is_in_the_site_and_the_readme():
     site, readme = (ROOT / "mkdocs.yml").read_text(), (ROOT / "README.md").read_text()
     names = [page.name for page in PAGES[1:]]
     assert [name for name in names if name not in site or f"docs/{name}" not in readme] == []
+
+
+@pytest.mark.parametrize("part", ["", ".sync", ".interop", ".testing", ".dashboard"])
+def test_every_public_name_is_in_the_reference(part):
+    module = importlib.import_module(f"aioredisq{part}")
+    listed = re.findall(r"^::: (\S+)", (ROOT / "docs" / "reference.md").read_text(), re.MULTILINE)
+    assert [name for name in module.__all__ if f"{module.__name__}.{name}" not in listed] == []
