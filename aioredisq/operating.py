@@ -5,6 +5,7 @@ from typing import Literal
 
 from aioredisq.documents import State
 from aioredisq.producing.batcher import Batcher
+from aioredisq.store.messages import NAME_WEIGHT
 from aioredisq.store.store import Store
 
 Verb = Literal["cancel", "delete", "replay"]
@@ -23,7 +24,7 @@ class Operator:
             await batcher.flush()
 
     async def apply(self, verb: Verb, id: str) -> bool:
-        reply, offset = await self._batchers[verb].submit((id, ""), 1, len(id))
+        reply, offset = await self._batchers[verb].submit((id, ""), 1, 2 * NAME_WEIGHT * len(id))
         return reply[offset : offset + 1] == b"1"
 
     async def apply_to_all(self, verb: Verb, state: State, key: str) -> int:

@@ -18,7 +18,7 @@ from collections.abc import (
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from functools import cached_property, partial
-from typing import Any, ClassVar, Generic, Self, Unpack, overload
+from typing import Any, Generic, Self, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from typing_extensions import TypeForm
@@ -93,8 +93,6 @@ class Queue(Generic[T, R]):
         allow_eviction: Accept a server that may evict the queue under memory pressure.
         reconnect_for: How long a call keeps trying while Redis is out of reach.
     """
-
-    _test_address: ClassVar[Address | None] = None  # while the pytest plugin isolates a test
 
     def __init__(
         self,
@@ -181,7 +179,7 @@ class Queue(Generic[T, R]):
             doc: Refused with `InvalidDocument` unless it would decode as the queue's type.
             id: Generated unless given. An id is in use until its outcome is dropped.
             key: Documents with the same key run one at a time, in push order.
-            timeout: How long to wait for room under `max_waiting`, before `QueueFull`.
+            timeout: How long to wait for room under `max_waiting`, before `QueueFull`: 30 s.
             **keywords: `delay`, `at`, `if_exists`, `priority`, `expires` and `depends_on`.
 
         Raises:
@@ -331,7 +329,8 @@ class Queue(Generic[T, R]):
         return Deliveries(self._consumer_until_stopped())
 
     async def receive(self, timeout: Duration | None = None) -> Delivery[T, R] | None:
-        """The next delivery, or None at the timeout or a `stop`."""
+        """The next delivery, or None at the timeout or a `stop`. Like every consumer it waits out
+        an outage, so None does not prove that the queue is empty."""
         patience = to_limit("timeout", timeout)
         deliveries = await receive(self._session().consumer(), 1, 1, patience)
         return deliveries[0] if deliveries else None
@@ -396,7 +395,7 @@ class Queue(Generic[T, R]):
 
     def stop(self, grace: Duration = _GRACE) -> None:
         """End this object's current consumers. They take nothing new, and what still runs after
-        `grace` is cancelled and returned. Call it from any thread, or a signal handler."""
+        `grace` (25 s) is cancelled and returned. Safe in any thread, and in a signal handler."""
         seconds = to_seconds("grace", grace)
         self._stops += 1
         for session in builtins.list(self._sessions.values()):
@@ -527,7 +526,7 @@ class Queue(Generic[T, R]):
             for other in builtins.list(self._sessions):
                 if other.is_closed():
                     self._sessions.pop(other, None)
-        store = Store(self._test_address or self._address, self.prefix, self.name, self._options)
+        store = Store(self._address, self.prefix, self.name, self._options)
         session = self._sessions[loop] = Session(
             store, self._options, self._documents, self._results
         )

@@ -470,3 +470,16 @@ async def test_a_fast_consumer_holds_a_bounded_part_of_the_backlog(queue):
         while (counts := await queue.counts()).done < 6000:
             most = max(most, counts.processing)
     assert 0 < most <= 2000
+
+
+async def test_settling_from_another_event_loop_does_not_hang(url):
+    def handle(doc):
+        began = time.monotonic()
+        asyncio.run(asyncio.wait_for(current_delivery().ack(), 4))
+        took.append(time.monotonic() - began)
+
+    took = []
+    async with Queue("q", int, url=url) as queue, queue.consuming(handle):
+        await queue.push(1)
+        await eventually(lambda: took, timeout=6)
+        assert took[0] < 2

@@ -11,6 +11,7 @@ import pytest
 
 from aioredisq import DeliveryLost, Fail, Queue, Retry, State, current_delivery, to_thread
 from tests.support import eventually
+from tests.support.queues import drain
 
 
 @pytest.fixture
@@ -24,15 +25,6 @@ async def rival(url):
     """Another consumer of the same queue."""
     async with Queue("q", int, url=url) as queue:
         yield queue
-
-
-async def drain(queue):
-    """Acknowledge all that can start, one at a time, and return it."""
-    docs = []
-    while delivery := await queue.receive(0):
-        docs.append(delivery.doc)
-        await delivery.ack()
-    return docs
 
 
 async def fail_next(queue, **keywords):
@@ -475,3 +467,11 @@ async def test_to_thread_holds_the_key_until_its_thread_returns(queue, rival):
         finally:
             may_exit.set()
     assert (await rival.receive(10)).id == second
+
+
+async def test_priority_does_not_reorder_a_key_whose_documents_are_put_back(url):
+    async with Queue("q", tuple[int, bytes], url=url, key_concurrency=3) as queue:
+        assert await queue.receive(timeout=0) is None  # stores the setting
+        for number, priority in enumerate([0, 0, 9]):
+            await queue.push((number, bytes(600_000)), key="k", priority=priority)
+        assert [it.doc[0] for it in await queue.receive_many(3, 5)] == [0, 1, 2]

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import time
 
 import pytest
 
@@ -148,3 +149,65 @@ async def test_a_loop_whose_process_is_killed_acknowledges_nothing(queue, url):
         assert await program.exited() == -signal.SIGKILL
     delivery = await queue.receive(15)
     assert (delivery.id, delivery.attempt) == (id, 1)
+
+
+async def crash_holding_one(url, lease=30):
+    source = """
+        import asyncio, os, sys
+        from aioredisq import Queue
+
+        async def main():
+            await Queue("q", int, lease=float(sys.argv[1])).receive()
+            os._exit(0)
+
+        asyncio.run(main())
+    """
+    with Program(source, url, lease) as program:
+        assert await program.exited() == 0
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+async def test_a_short_lived_consumer_recovers_a_dead_ones_document(url, key):
+    async with Queue("q", int, url=url) as queue:
+        id = await queue.push(1, key=key)
+        await crash_holding_one(url, lease=2 if key else 30)
+
+        async def is_abandoned():
+            return (await queue.counts()).ready == 1
+
+        await eventually(is_abandoned)
+        assert (await queue.receive(timeout=0)).id == id
+
+
+async def test_a_consumer_that_keeps_blocking_its_loop_still_reaps(url):
+    async with Queue("q", int, url=url) as queue:
+        await queue.push(0)
+        await crash_holding_one(url)
+        await queue.push_many(range(1, 100))
+        seen = []
+        async for doc in queue:
+            seen.append(doc)
+            if doc == 0 or len(seen) == 6:
+                break
+            time.sleep(2.2)
+        assert 0 in seen
+
+
+async def test_a_suspect_does_not_stall_a_busy_consumer(url):
+    async with Queue("q", int, url=url) as queue:
+        await queue.push(0, id="suspect")
+        await crash_holding_one(url, 0.2)
+        await crash_holding_one(url, 0.2)
+        await queue.push(1, priority=9)
+        long_running = await queue.receive()
+
+        async def is_reaped():
+            return (await queue.status("suspect")).state is State.WAITING
+
+        await eventually(is_reaped)
+        await queue.push(2)
+        other = await queue.receive(timeout=10)
+        assert (long_running.doc, other.doc) == (1, 2)
+        await asyncio.gather(long_running.ack(), other.ack())
+        suspect = await queue.receive(timeout=10)
+        assert (suspect.doc, suspect.attempt) == (0, 1)

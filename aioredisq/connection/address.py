@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Hashable
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.sentinel import SentinelConnectionPool
@@ -20,6 +20,8 @@ DEFAULT_URL = "redis://localhost:6379"
 
 class Address:
     """Where Redis is. `$REDIS_URL` is read at each connect, so it may be set after import."""
+
+    redirect: ClassVar[str | None] = None  # a URL that replaces every address, while a test runs
 
     def __init__(self, url: str | None, client: Client | None) -> None:
         if url is not None and client is not None:
@@ -39,10 +41,10 @@ class Address:
     @property
     def identity(self) -> Hashable:
         """Addresses with the same identity share their connections."""
-        return self._resolved_url() if self._client is None else self._client
+        return self._resolved_url() if self._client is None or self.redirect else self._client
 
     def topology(self) -> Topology:
-        if self._client is None:
+        if self._client is None or self.redirect:
             return _from_url(self._resolved_url())
         if isinstance(self._client, RedisCluster):
             return _from_cluster_client(self._client)
@@ -51,7 +53,7 @@ class Address:
         return Topology(_dialer_of(self._client), [_node_of(self._client)])
 
     def _resolved_url(self) -> str:
-        return self._url or os.environ.get("REDIS_URL") or DEFAULT_URL
+        return self.redirect or self._url or os.environ.get("REDIS_URL") or DEFAULT_URL
 
 
 def _from_url(text: str) -> Topology:

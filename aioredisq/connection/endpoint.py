@@ -24,7 +24,6 @@ class Endpoint:
     def __init__(self, address: Address, identity: Hashable) -> None:
         self.topology = address.topology()
         self.topology.on_demoted = self._drop_node
-        self.setbacks = 0  # rises whenever a reply or a message may have been lost
         self.is_down = False
         self.is_closed = False
         self.parting: set[asyncio.Task[Any]] = set()  # these need Redis while they are cancelled
@@ -102,11 +101,7 @@ class Endpoint:
             if isinstance(error, Setback):
                 error.may_have_run = False  # only the handshake was sent
             raise
-        link.on_lost = self._count_setback
         return link
-
-    def _count_setback(self) -> None:
-        self.setbacks += 1
 
     def _drop_node(self, node: Node) -> None:
         for pool in list(self._pools):

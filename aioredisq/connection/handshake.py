@@ -22,9 +22,9 @@ def pairs_to_dict(reply: list[Any]) -> dict[Any, Any]:
     return dict(zip(reply[::2], reply[1::2], strict=True))
 
 
-async def read_info(link: Link, section: str) -> dict[str, str] | None:
+async def read_info(link: Link, *sections: str) -> dict[str, str] | None:
     """None if INFO is denied or disabled."""
-    (reply,) = await link.send(pack(("INFO", section)))
+    (reply,) = await link.send(pack(("INFO", *sections)))
     if isinstance(reply, ErrorReply):
         if reply.code in ("NOPERM", "ERR"):
             return None
@@ -45,11 +45,15 @@ def streaming_replicas(info: dict[str, str]) -> int:
     return sum(int(lag[1]) <= 2 for lag in lags if lag)
 
 
-async def check_kind(link: Link, expected_mode: str) -> dict[bytes, Any]:
+async def check_kind(
+    link: Link, expected_mode: str, *, has_worked: bool = False
+) -> dict[bytes, Any]:
     """Refuse a server that is too old, or is not what the URL takes it for. Returns its HELLO."""
     try:
         (hello,) = await link.send(pack(("HELLO", 2)))
     except Setback as setback:
+        if has_worked:
+            raise
         hint = "check whether the server expects TLS or a client certificate"
         raise Setback(f"{setback}, before any answer: {hint}") from None
     if isinstance(hello, ErrorReply):
@@ -75,12 +79,15 @@ class Handshake:
 
     def __init__(self, mode: str) -> None:
         self._mode = mode
-        self._has_warned = False
+        self._has_worked = self._has_warned = False
 
     async def check(self, link: Link) -> None:
-        if (await check_kind(link, self._mode))[b"role"] == b"replica":
+        hello = await check_kind(link, self._mode, has_worked=self._has_worked)
+        self._has_worked = True
+        if hello[b"role"] == b"replica":
             raise Setback("the server is a replica, not a primary")
-        if (info := await read_info(link, "memory")) is not None:
+        if (info := await read_info(link, "memory", "server")) is not None:
+            link.run_id = info.get("run_id", "")
             link.eviction_policy = unsafe_eviction_policy(info)
         elif not self._has_warned:
             self._has_warned = True

@@ -42,7 +42,7 @@ class Link(asyncio.BufferedProtocol):
         self.node = ("", 0)  # where it leads
         self.eviction_policy: str | None = None  # set if the server may evict keys with no TTL
         self.listeners: dict[bytes, Callable[[bytes], None]] = {}
-        self.on_lost: Callable[[], None] | None = None
+        self.run_id = ""  # tells one life of one server from any other
         self.pending: deque[tuple[asyncio.Future[list[Any]], int]] = deque()
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[None] = self._loop.create_future()
@@ -108,14 +108,8 @@ class Link(asyncio.BufferedProtocol):
                 future.set_exception(Setback(reason, may_have_run=True))
                 future.exception()  # nobody awaits a ping or an unsubscribe
 
-    def lose(self, reason: str) -> None:
-        if self.is_open:
-            self.close(reason)
-            if self.on_lost:
-                self.on_lost()
-
     def connection_lost(self, exc: Exception | None) -> None:
-        self.lose(f"the connection was lost: {exc}" if exc else "the server closed the connection")
+        self.close(f"the connection was lost: {exc}" if exc else "the server closed the connection")
         if not self.closed.done():
             self.closed.set_result(None)
 
@@ -129,7 +123,7 @@ class Link(asyncio.BufferedProtocol):
             if type(reply) is list and len(reply) == 3 and self._is_message(reply):
                 continue
             if not self.pending:
-                self.lose("the server sent a reply that nobody asked for")
+                self.close("the server sent a reply that nobody asked for")
                 return
             future, count = self.pending[0]
             self._replies.append(reply)
@@ -146,7 +140,7 @@ class Link(asyncio.BufferedProtocol):
                 listener(payload)
             return True
         if kind == b"sunsubscribe" and channel in self.listeners:
-            self.lose("the channel's slot has moved")
+            self.close("the channel's slot has moved")
             return True
         return False
 
@@ -154,7 +148,7 @@ class Link(asyncio.BufferedProtocol):
         # Ticks are counted, not timed, so that a blocked event loop is not taken for a dead link.
         self._silence += _TICK
         if self.pending and self._silence > SILENCE_LIMIT + self._allowance:
-            return self.lose(f"no reply for {SILENCE_LIMIT:g} s")
+            return self.close(f"no reply for {SILENCE_LIMIT:g} s")
         if not self.pending and not self.listeners:
             self._watchdog = None
             return None

@@ -52,7 +52,7 @@ class Pool:
         if opening := self._opening.get(node):
             opening.cancel()
         for link in self._links.pop(node, ()):
-            link.lose(reason)
+            link.close(reason)
 
     async def close(self) -> None:
         await cancel_and_wait(*self._opening.values())

@@ -47,7 +47,7 @@ class Retries:
 
     async def after(self, setback: Setback) -> None:
         endpoint = self._route.endpoint
-        endpoint.setbacks += 1
+        self._route.setbacks += 1
         if setback.is_misdirected:
             endpoint.topology.doubt(setback)
         self.may_have_run |= setback.may_have_run
@@ -77,6 +77,7 @@ class Route:
         self.endpoint = endpoint
         self.slot = key_slot(key.encode())
         self.patience = patience
+        self.setbacks = 0  # rises whenever a reply or a message may have been lost
         self._topology = endpoint.topology
         self._min_replicas = min_replicas
         self._allow_eviction = allow_eviction

@@ -1,15 +1,18 @@
 """Squares a consumer's own records with Redis's, after either may have missed something: a lost
 reply or message, a failover, a restart, or being reaped."""
 
-from collections.abc import Container
+from collections.abc import Mapping
 
 from aioredisq.consuming.claim import UNSTARTED
 from aioredisq.consuming.holdings import Holdings
+from aioredisq.consuming.lanes import Pending
 from aioredisq.store.records import batch_number
 from aioredisq.store.store import Store
 
 
-async def audit(name: str, store: Store, holdings: Holdings, unanswered: Container[int]) -> None:
+async def audit(
+    name: str, store: Store, holdings: Holdings, unanswered: Mapping[int, Pending]
+) -> None:
     held_before = [*holdings.unstarted, *holdings.running]
     runs = await store.runs_of(name)
 
@@ -21,6 +24,9 @@ async def audit(name: str, store: Store, holdings: Holdings, unanswered: Contain
     known = {
         (it.id, it.stamp) for it in (*holdings.unstarted, *holdings.running, *holdings.lingering)
     }
-    for id, stamp, _ in runs:
-        if (id, stamp) not in known and batch_number(stamp) not in unanswered:
+    for id, stamp, lingers in runs:
+        if pending := unanswered.get(batch_number(stamp)):
+            if lingers:
+                pending.revoked.add(id)
+        elif (id, stamp) not in known:
             holdings.outbox.add((UNSTARTED, id, stamp, b""))

@@ -53,7 +53,7 @@ class BatchPool(Pool):
         if self._last_chances:
             return [self._last_chances.pop(0)]
         is_complete = not self._max_wait and not self._consumer.lanes.has_more
-        is_due = self._is_overdue or is_complete or holdings.suspect
+        is_due = self._is_overdue or is_complete or holdings.isolation.suspect
         if is_due or len(self._gathered) == self._max_size:
             self._reset_timer()
             batch, self._gathered = self._gathered, []

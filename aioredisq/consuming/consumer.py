@@ -17,7 +17,7 @@ from aioredisq.errors import ConfigurationError, QueueError, RedisUnavailable
 from aioredisq.names import new_token
 from aioredisq.options import Options
 from aioredisq.recurring import Ticker
-from aioredisq.store.records import STAMP_SIZE
+from aioredisq.store.records import STAMP_SIZE, batch_number
 from aioredisq.store.store import Beat, Store
 from aioredisq.tasks import Signal, cancel_and_wait, spawn
 from aioredisq.telemetry import metrics, switches
@@ -89,6 +89,8 @@ class Consumer:
         self._busy_at = self._loop.time()
         if all(other.is_stopped for other in self.takers):
             self.holdings.hand_back()
+            if self.lanes.is_parked:
+                self._add_chore(self._void_if_unwanted)
 
     async def settle_down(self) -> None:
         """After a taker has gone: Redis gets its settlements, and claims nothing more for it."""
@@ -96,8 +98,7 @@ class Consumer:
             return
         with suppress(QueueError, TimeoutError):
             async with asyncio.timeout(_PARTING_TIME):
-                if not self.takers:
-                    await self.lanes.void_parked_claim()
+                await self._void_if_unwanted()
                 await self.outbox.flush()
                 await self.outbox.flush()  # for claims that were on the wire, and are handed back
 
@@ -202,18 +203,20 @@ class Consumer:
     def _on_message(self, message: bytes) -> None:
         kind, content = message[:1], message[1:]
         if kind == b"t":  # a timer is due in so many milliseconds
-            self._heartbeat.beat_within(float(content) / 1000)
+            self._heartbeat.expect_timer(float(content) / 1000)
         elif kind == b"o":  # the queue may have opened
             self.lanes.nudge()
-        elif kind == b"h":  # a pause or a throttle applies to what has not started
-            self.holdings.hand_back()
+        elif kind == b"h":  # the queue or a key has been paused or throttled
+            self.holdings.hold_back()
         elif kind == b"r":  # a claim has been revoked
-            stamp, id = content[:STAMP_SIZE], content[STAMP_SIZE:]
+            self._revoke(content[STAMP_SIZE:], content[:STAMP_SIZE])
+
+    def _revoke(self, id: bytes, stamp: bytes) -> None:
+        if pending := self.lanes.unanswered.get(batch_number(stamp)):
+            pending.revoked.add(id)
+        else:
             held = (*self.holdings.running, *self.holdings.unstarted)
-            if claims := [claim for claim in held if claim.id == id and claim.stamp == stamp]:
-                self.holdings.take_away(claims, None)
-            else:
-                self._add_chore(self._audit)  # the claim may still be on the wire
+            self.holdings.take_away([it for it in held if it.id == id and it.stamp == stamp], None)
 
     def _after_beat(self, beat: Beat, was_in_doubt: bool) -> None:
         now = self._loop.time()
@@ -261,6 +264,10 @@ class Consumer:
     async def _audit(self) -> None:
         self._audited_at = self._loop.time()
         await audit(self.name, self._store, self.holdings, self.lanes.unanswered)
+
+    async def _void_if_unwanted(self) -> None:
+        if not self.takers:
+            await self.lanes.void_parked_claim()
 
     async def _count(self) -> None:
         await self._store.counts("")  # which feeds the gauges

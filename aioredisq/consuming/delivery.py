@@ -1,6 +1,7 @@
 """A document in the hands of user code."""
 
-from collections.abc import Callable, Generator
+import asyncio
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import ContextVar
 from types import TracebackType
@@ -105,7 +106,12 @@ class Delivery(Generic[T, R]):
         """Release the document, and start nothing for this long on its key, or on the whole
         queue if it has no key."""
         ending = verdict("throttle", to_seconds("seconds", seconds))
-        await self._settle(lambda: self._claim.end(ending))
+
+        def settle() -> None:
+            self._claim.end(ending)
+            self._claim.holdings.hold_back()
+
+        await self._settle(settle)
 
     def extend(self) -> "Sent":
         """Restart the attempt's timeout. Works from any thread."""
@@ -147,6 +153,8 @@ class Delivery(Generic[T, R]):
         claim = self._claim
         if claim.is_over:
             raise DeliveryLost(self.id)
+        if not claim.holdings.is_own_thread():
+            return await _on_own_loop(claim, self._settle(settle))
         confirmation = claim.expect_confirmation()
         value = settle()
         if not await confirmation:
@@ -170,10 +178,24 @@ class Sent:
         self._claim = claim
 
     def __await__(self) -> Generator[Any, None, None]:
+        return self._confirm().__await__()
+
+    async def _confirm(self) -> None:
         claim = self._claim
         if not claim.is_over and not claim.is_taken:
+            if not claim.holdings.is_own_thread():
+                await _on_own_loop(claim, self._confirm())
+                return
             confirmation = claim.expect_confirmation()
             claim.update(CHECK)
-            if (yield from confirmation.__await__()):
+            if await confirmation:
                 return
         raise DeliveryLost(claim.id.decode())
+
+
+async def _on_own_loop(claim: Claim, call: Coroutine[Any, Any, Any]) -> Any:
+    """For a caller on another event loop, such as a plain handler that uses `asyncio.run`."""
+    if claim.holdings.loop.is_closed():
+        call.close()
+        raise DeliveryLost(claim.id.decode())
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, claim.holdings.loop))

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import math
+import random
 from collections.abc import Callable
-from contextlib import suppress
 
+from aioredisq.connection.faults import Setback
+from aioredisq.connection.route import Retries
 from aioredisq.consuming.events import log_events
 from aioredisq.consuming.holdings import Holdings
-from aioredisq.errors import RedisUnavailable
 from aioredisq.store.store import Beat, Store
 from aioredisq.tasks import Signal
 
@@ -36,7 +38,9 @@ class Heartbeat:
         self._wake = Signal()
         self._next_at = 0.0
         self._has_beaten = False
-        self._setbacks = store.endpoint.setbacks
+        self._last_sent_at = -math.inf
+        self._consumers = 1
+        self._setbacks = store.route.setbacks
         self._connected_at = self._loop.time() - _LONG_AGO
         self._cut_off: asyncio.TimerHandle | None = None
 
@@ -44,15 +48,25 @@ class Heartbeat:
         self._next_at = min(self._next_at, self._loop.time() + seconds)
         self._wake.send()
 
+    def expect_timer(self, seconds: float) -> None:
+        """One beat serves a timer, so a large fleet spreads its beats out."""
+        spread = random.random() * (self._consumers - 1) * _SHORTEST_GAP
+        self.beat_within(seconds + spread)
+
     async def run(self) -> None:
+        retries = Retries(self._store.route)
         while True:
             if self.is_subscribed is None:  # without it, only the lease would show our death
                 await self._wake.wait()
             elif self._loop.time() < self._next_at:
                 await self._wake.wait_until(self._next_at)
             else:
-                with suppress(RedisUnavailable):
+                try:
                     await self._beat()
+                    retries.reset()
+                except Setback as setback:
+                    self._next_at = 0
+                    await retries.after(setback)
 
     def close(self) -> None:
         if self._cut_off:
@@ -61,7 +75,8 @@ class Heartbeat:
     async def _beat(self) -> None:
         sent_at, holdings = self._loop.time(), self._holdings
         had_setback = self._note_setbacks()
-        self._next_at = sent_at + self._interval
+        was_away = sent_at - self._last_sent_at > 1.5 * self._interval and not had_setback
+        self._last_sent_at, self._next_at = sent_at, sent_at + self._interval
         beat = await self._store.heartbeat(
             self._name,
             interval=self._interval,
@@ -69,25 +84,25 @@ class Heartbeat:
             running=len(holdings.running),
             is_subscribed=bool(self.is_subscribed),
             is_first=not self._has_beaten,
+            was_away=was_away,
         )
         now = self._loop.time()
         if has_lapsed := beat.has_joined or now > holdings.safe_until:
             holdings.term += 1  # what was claimed before now may have run elsewhere since
             holdings.hand_back()
-        self._has_beaten = True
+        self._has_beaten, self._consumers = True, beat.consumers
         holdings.safe_until = sent_at + holdings.options.lease - self._margin
         self.close()
         self._cut_off = self._loop.call_at(holdings.safe_until, self._give_up_keys)
-        self.beat_within(beat.next_work_in and max(beat.next_work_in / 1000, _SHORTEST_GAP))
+        self.expect_timer(beat.next_work_in and max(beat.next_work_in / 1000, _SHORTEST_GAP))
         log_events(self._store.name, beat.events)
         self._on_beat(beat, bool(had_setback or has_lapsed))
 
     def _note_setbacks(self) -> bool:
-        setbacks, self._setbacks = self._setbacks, self._store.endpoint.setbacks
+        setbacks, self._setbacks = self._setbacks, self._store.route.setbacks
         if setbacks == self._setbacks:
             return False
-        if self._has_beaten:
-            self._connected_at = self._loop.time()
+        self._connected_at = self._loop.time()
         return True
 
     def _give_up_keys(self) -> None:

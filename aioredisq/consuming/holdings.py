@@ -1,24 +1,23 @@
 """The documents that a consumer has claimed, from their arrival until their code exits."""
 
 import asyncio
-import logging
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from aioredisq.codec import Codec
 from aioredisq.consuming.claim import UNSTARTED, Claim
-from aioredisq.consuming.outbox import Confirmation, Outbox
+from aioredisq.consuming.isolation import CRASHES_TO_RUN_ALONE, Isolation
+from aioredisq.consuming.outbox import Outbox
 from aioredisq.errors import InvalidDocument
 from aioredisq.options import Options
-from aioredisq.store.messages import Verb, verdict
+from aioredisq.store.messages import Verb
 from aioredisq.store.records import claimed_at, first_due_at
 from aioredisq.tasks import call_soon_if_open
 from aioredisq.telemetry import metrics, switches
 
-_CRASHES_TO_RUN_ALONE = 2
 _LONGEST_UNSTARTED = 0.05  # longer means the handler has turned slow, and others may be idle
 
 
@@ -39,37 +38,37 @@ class Holdings:
         self.unstarted: deque[Claim] = deque()
         self.running: dict[Claim, None] = {}  # in order of deadline
         self.lingering: set[Claim] = set()
-        self.suspect: Claim | None = None  # runs alone, because it may be what crashes consumers
+        self.isolation = Isolation(self)
         self.safe_until = 0.0  # the lease is certainly ours until then
-        self.term = 0  # rises whenever the lease may have lapsed
+        self.term = 0  # claims that were asked for in an earlier term must not start
         self.is_loop_ending: Callable[[], object] = bool  # `asyncio.run` is cancelling every task
         self._decode = documents.decode
-        self._on_available = on_available
+        self.on_available = on_available
         self.loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._timeout = math.inf if options.timeout is None else options.timeout
         self._watchdog: asyncio.TimerHandle | None = None
         self._staleness_check: asyncio.TimerHandle | None = None
-        self._isolating: Confirmation | None = None
 
     def __len__(self) -> int:
         return len(self.unstarted) + len(self.running) + len(self.lingering)
 
-    @property
-    def is_isolating(self) -> bool:
-        """Whether a suspect is about to start."""
-        return self._isolating is not None and bool(self.unstarted)
-
-    def add(self, stamp: bytes, claimed: list[bytes], *, is_wanted: bool) -> None:
+    def add(
+        self, stamp: bytes, claimed: list[bytes], revoked: Container[bytes], *, is_wanted: bool
+    ) -> None:
         switches.refresh()
         fields = iter(claimed)
         self.unstarted += [
             Claim(self, id, stamp, record, attached)
             for id, record, attached in zip(fields, fields, fields, strict=True)
         ]
-        if self.suspect or not is_wanted:
-            self.hand_back(keep=self.suspect if is_wanted else None)
-        self._on_available()
+        if revoked:
+            self.take_away(
+                [it for it in self.unstarted if it.stamp == stamp and it.id in revoked], None
+            )
+        if self.isolation.suspect or not is_wanted:
+            self.hand_back(keep=self.isolation.suspect if is_wanted else None)
+        self.on_available()
         if self._staleness_check is None and self.unstarted:
             self._check_staleness(None)
 
@@ -80,7 +79,7 @@ class Holdings:
             if now > self.safe_until:
                 self.hand_back()
                 return None
-            if claim.crashes >= _CRASHES_TO_RUN_ALONE and not self._is_isolated(claim):
+            if claim.crashes >= CRASHES_TO_RUN_ALONE and not self.isolation.lets_start(claim):
                 return None
             self.unstarted.popleft()
             if self.options.discard_after is not None and self._is_too_old(claim):
@@ -112,7 +111,8 @@ class Holdings:
         """The claim has been taken away, but its code has not exited."""
         self.running.pop(claim, None)
         self.lingering.add(claim)
-        self._resume_isolation()
+        if self.isolation.suspect:
+            self.isolation.note_exit(claim)
 
     def forget(self, claim: Claim) -> None:
         if claim.is_taken:
@@ -121,10 +121,8 @@ class Holdings:
             self.running.pop(claim, None)
         if claim.key is not None:
             self.outbox.freed_keys += 1
-        if self.suspect:
-            if claim is self.suspect:
-                self.suspect = self._isolating = None
-            self._resume_isolation()
+        if self.isolation.suspect:
+            self.isolation.note_exit(claim)
 
     def hand_back(self, keep: Claim | None = None) -> None:
         """Return what has not started, uncharged."""
@@ -134,6 +132,12 @@ class Holdings:
                 self.unstarted.append(claim)
             else:
                 claim.end(UNSTARTED)
+
+    def hold_back(self) -> None:
+        """A pause or a throttle also applies to what was claimed ahead, or is arriving."""
+        if self.unstarted:
+            self.term += 1
+            self.hand_back()
 
     def take_away(self, claims: Iterable[Claim], verb: Verb | None) -> None:
         for claim in list(claims):
@@ -153,40 +157,18 @@ class Holdings:
             call_soon_if_open(self.loop, action)
 
     def close(self) -> None:
+        self.isolation.close()
         for timer in (self._watchdog, self._staleness_check):
             if timer:
                 timer.cancel()
 
     def _is_too_old(self, claim: Claim) -> bool:
-        age, limit = (
-            (claimed_at(claim.stamp) - first_due_at(claim.record)) / 1000,
-            self.options.discard_after,
-        )
+        limit = self.options.discard_after
+        age = (claimed_at(claim.stamp) - first_due_at(claim.record)) / 1000
         if limit is None or age <= limit:
             return False
         claim.discard(f"it was due {age:.1f} s ago, and discard_after is {limit:g} s")
         return True
-
-    def _is_isolated(self, claim: Claim) -> bool:
-        """A suspect starts once nothing else runs here and Redis knows that."""
-        if self.suspect is None:
-            self.suspect = claim
-            claim.log(logging.WARNING, f"was in {claim.crashes} crashes, so it runs alone")
-            self.hand_back(keep=claim)
-        if self._isolating is None and not self.running:
-            self._isolating = claim.expect_confirmation()
-            self._isolating.add_done_callback(lambda _: self._on_available())
-            claim.update(verdict("isolate"))
-        if self._isolating is None or not self._isolating.done():
-            return False
-        if self._isolating.exception() or not self._isolating.result():
-            self.hand_back()
-            return False
-        return True
-
-    def _resume_isolation(self) -> None:
-        if self.suspect and not self.running:
-            self.loop.call_soon(self._on_available)
 
     def _check_deadlines(self) -> None:
         """One timer serves every timeout, since the oldest claim is always the first to expire."""
@@ -203,7 +185,7 @@ class Holdings:
 
     def _check_staleness(self, newest: Claim | None) -> None:
         self._staleness_check = None
-        if self.unstarted and not self.suspect:
+        if self.unstarted and not self.isolation.suspect:
             if newest is not None and newest in self.unstarted:
                 self.hand_back()
             else:

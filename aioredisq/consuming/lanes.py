@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from aioredisq.connection.faults import Setback
 from aioredisq.connection.route import Retries
@@ -26,6 +26,13 @@ _WORTH_DEFERRING = 32
 _ACTIVE, _BLOCKING = "a", "b"
 
 
+class Pending(NamedTuple):
+    """A batch whose claims we have not seen yet."""
+
+    term: int
+    revoked: set[bytes]  # ids that Redis has taken back already
+
+
 class Lanes:
     def __init__(
         self,
@@ -35,7 +42,7 @@ class Lanes:
         takers: list[Taker],
         request_audit: Callable[[], None],
     ) -> None:
-        self.unanswered: dict[int, int] = {}  # batches whose claims are unseen, and their terms
+        self.unanswered: dict[int, Pending] = {}  # by batch number
         self.blocking_pool = store.endpoint.new_pool(1)
         self._name = name
         self._store = store
@@ -63,6 +70,10 @@ class Lanes:
         """Whether a claim sent now could be expected to bring documents."""
         return not self._is_drained and self._may_claim()
 
+    @property
+    def is_parked(self) -> bool:
+        return self._parked is not None
+
     def wake(self) -> None:
         """Demand has risen."""
         self._wake_active.send()
@@ -75,9 +86,10 @@ class Lanes:
 
     async def void_parked_claim(self) -> None:
         """Use up its batch number, so that Redis takes it for a resend and gives it nothing."""
-        number, self._parked = self._parked, None
-        if number is not None:
+        if (number := self._parked) is not None:
             await self._store.exchange(self._arguments(_BLOCKING, number, 0, 0))
+            if self._parked == number:
+                self._parked = None
 
     async def run_active(self) -> None:
         outbox = self._outbox
@@ -143,8 +155,8 @@ class Lanes:
                 return self._confirm(batch, b"")
             number = self._next_number()
             self._unconfirmed = number, batch, settlements
-        endpoint, nudges = self._store.endpoint, self._nudges
-        setbacks, args = endpoint.setbacks, self._arguments(_ACTIVE, number, needed, ahead)
+        route, nudges = self._store.route, self._nudges
+        setbacks, args = route.setbacks, self._arguments(_ACTIVE, number, needed, ahead)
         try:
             reply = await self._store.exchange((*args, *settlements))
         except QueueError as error:
@@ -163,7 +175,7 @@ class Lanes:
             self._loop.call_soon(accept)
         else:
             accept()
-        if is_resend or endpoint.setbacks != setbacks:
+        if is_resend or route.setbacks != setbacks:
             self._request_audit()
         return None
 
@@ -192,7 +204,8 @@ class Lanes:
     def _may_claim(self) -> bool:
         holdings = self._holdings
         return (
-            not holdings.suspect and self._closed_until <= self._loop.time() <= holdings.safe_until
+            not holdings.isolation.suspect
+            and self._closed_until <= self._loop.time() <= holdings.safe_until
         )
 
     def _is_wanted(self) -> bool:
@@ -200,7 +213,7 @@ class Lanes:
 
     def _next_number(self) -> int:
         self._number += 1
-        self.unanswered[self._number] = self._holdings.term
+        self.unanswered[self._number] = Pending(self._holdings.term, set())
         return self._number
 
     def _arguments(self, lane: str, number: int, needed: int, ahead: int) -> tuple[Any, ...]:
@@ -222,7 +235,7 @@ class Lanes:
     def _accept(self, number: int, reply: Exchange, nudges: int | None) -> None:
         """`nudges` is their count when the claim was sent. If there has been one since, "nothing
         to give" may be out of date."""
-        is_stale = self.unanswered.pop(number) != self._holdings.term
+        term, revoked = self.unanswered.pop(number)
         self._arriving = 0
         self._is_limited = bool(reply.is_limited)
         if nudges is not None:
@@ -232,7 +245,8 @@ class Lanes:
         if claimed := reply.claimed:
             size = (len(claimed[-1]) + len(claimed[2])) // 2 + 1
             self._most_at_once = min(MAX_BATCH_BYTES // size + 1, MAX_BATCH)
-            self._holdings.add(reply.stamp, claimed, is_wanted=self._is_wanted() and not is_stale)
+            is_wanted = self._is_wanted() and term == self._holdings.term
+            self._holdings.add(reply.stamp, claimed, revoked, is_wanted=is_wanted)
         if nudges is not None:
             if reply.wait == NOT_A_MEMBER:
                 self._holdings.safe_until = 0

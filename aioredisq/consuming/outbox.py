@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from aioredisq.errors import QueueError
-from aioredisq.store.messages import MAX_BATCH, MAX_BATCH_BYTES
+from aioredisq.store.messages import MAX_BATCH, MAX_BATCH_BYTES, NAME_WEIGHT
 from aioredisq.tasks import Signal
 
 Confirmation: TypeAlias = "asyncio.Future[bool]"
@@ -67,7 +67,7 @@ class Outbox:
         for _ in range(min(len(entries), MAX_BATCH)):
             settlement, _ = entry = entries[0]
             if settlement:
-                size += len(settlement[3]) + len(settlement[1])
+                size += len(settlement[3]) + 2 * NAME_WEIGHT * len(settlement[1])  # its key too
                 if size > MAX_BATCH_BYTES and args:
                     break
                 args += settlement

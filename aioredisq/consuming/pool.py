@@ -108,7 +108,7 @@ class HandlerPool(Pool):
     def _end_turn(self) -> None:
         self._turn += 1
         self._is_feeding = False
-        if not self._holdings.suspect:
+        if not self._holdings.isolation.suspect:
             self.feed()
         self._consumer.lanes.wake()
 

@@ -55,7 +55,9 @@ class Receiver(Taker):
                 while len(claims) < most and (claim := holdings.take(now)):
                     claims.append(claim)
                 until = deadline
-                if deadline is not None and (not self._has_looked or holdings.is_isolating):
+                if deadline is not None and (
+                    not self._has_looked or holdings.isolation.is_about_to_start
+                ):
                     until = deadline + _FIRST_LOOK_GRACE
                 enough = most if self.consumer.lanes.has_more else least
                 if len(claims) >= enough or (until is not None and now >= until):

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Hashable
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
@@ -36,7 +36,7 @@ def due_time(delay: Duration | None, at: datetime | None) -> float | None:
 class _Place(NamedTuple):
     pid: int
     loop: asyncio.AbstractEventLoop
-    address: Address
+    identity: Hashable
 
 
 class Peer(ABC):
@@ -109,8 +109,7 @@ class Peer(ABC):
         """A scheduled job's payload, as it goes into its queue."""
 
     def _here(self) -> _Place:
-        """The pytest plugin redirects these clients along with every queue."""
-        return _Place(os.getpid(), asyncio.get_running_loop(), Queue._test_address or self._address)
+        return _Place(os.getpid(), asyncio.get_running_loop(), self._address.identity)
 
     def _pusher(self) -> Pusher:
         here = self._here()
@@ -120,6 +119,6 @@ class Peer(ABC):
             for place in list(self._pushers):
                 if place.loop.is_closed():
                     self._pushers.pop(place, None)
-        store = RubyStore(here.address, self._keys, **self._route_options)
+        store = RubyStore(self._address, self._keys, **self._route_options)
         pusher = self._pushers[here] = Pusher(store)
         return pusher

@@ -13,11 +13,17 @@ from aioredisq.documents import T
 from aioredisq.names import check_key, check_name, new_token
 from aioredisq.producing.keywords import check_priority
 from aioredisq.producing.producer import STRIDE, Producer
-from aioredisq.store.messages import MAX_BATCH_BYTES, PushOptions, encode
+from aioredisq.store.messages import (
+    MAX_BATCH_BYTES,
+    NAME_WEIGHT,
+    PushOptions,
+    encode,
+    weight_of_parents,
+)
 from aioredisq.tasks import spawn
 from aioredisq.telemetry import switches, traces
 
-_GROUP = 250
+_GROUP_ARGS = 250 * STRIDE
 
 
 class BulkPush(Generic[T]):
@@ -41,7 +47,7 @@ class BulkPush(Generic[T]):
         self._key = "" if callable(key) else check_key(key)
         self._priority_of = priority
         self._timeout = timeout
-        self._group_limit = STRIDE * max(_GROUP // (1 + len(options.depends_on or ())), 1)
+        self._overhead = weight_of_parents(options)
         self._priority = options.priority
         options.plain = options.plain and not priority
         self._options = cache(
@@ -112,24 +118,24 @@ class BulkPush(Generic[T]):
         group = self._producer.push_group(args, size, self._stored, self._timeout)
         self._sending = spawn(group, "push_many")
 
-    def _add(self, doc: T) -> tuple[str, str, int, bytes] | None:
+    def _add(self, doc: T) -> tuple[str, str, int, bytes, int] | None:
         """Adds a document to the group, or returns it if the group is full."""
         id = check_name("id", self._id_of(doc)) if self._id_of else new_token()
         key = check_key(self._key_of(doc)) if self._key_of else self._key
         priority = check_priority(self._priority_of(doc)) if self._priority_of else self._priority
         body = self._encode(doc)
         args = self._args
-        size = self._size + len(body) + len(id) + len(key)
-        if args and (size > MAX_BATCH_BYTES or len(args) >= self._group_limit):
-            return id, key, priority, body
+        size = self._overhead + len(body) + NAME_WEIGHT * (len(id) + len(key))
+        if args and (self._size + size > MAX_BATCH_BYTES or len(args) >= _GROUP_ARGS):
+            return id, key, priority, body, size
         args += (id, key, self._options(priority, bool(args)), body)
-        self._size = size
+        self._size += size
         return None
 
-    async def _send_group(self, overflow: tuple[str, str, int, bytes]) -> None:
+    async def _send_group(self, overflow: tuple[str, str, int, bytes, int]) -> None:
         self._start_sending(*await self._take_group())
-        id, key, priority, body = overflow
-        self._args, self._size = [id, key, self._options(priority, False), body], len(body)
+        id, key, priority, body, self._size = overflow
+        self._args = [id, key, self._options(priority, False), body]
         await asyncio.sleep(0)  # puts the group on the wire before more are encoded
 
     async def _send_rest(self) -> None:

@@ -17,7 +17,7 @@ from aioredisq.errors import (
     UnknownDocument,
 )
 from aioredisq.producing.batcher import Answer, Batcher
-from aioredisq.store.messages import PushOptions, encode
+from aioredisq.store.messages import NAME_WEIGHT, PushOptions, encode, weight_of_parents
 from aioredisq.store.store import Store
 from aioredisq.telemetry import metrics, switches, traces
 
@@ -47,15 +47,16 @@ class Producer:
         await self._batcher.flush()
 
     async def push(
-        self, args: tuple[str, str, bytes, bytes], timeout: float | None
+        self, args: tuple[str, str, bytes, bytes], timeout: float | None, size: int = 0
     ) -> bytes | None:
         """Store one document. Returns the reply, or None if its id was in use and ignored."""
         # It must not overtake those who wait for room, but it may turn out to need none.
         first_try = (
             _with_options(args, yields=True, plain=False) if self._waiting_for_room else args
         )
+        size += len(args[3]) + NAME_WEIGHT * len(args[1])
         try:
-            reply, offset = await self._batcher.submit(first_try, 1, len(args[3]) + len(args[1]))
+            reply, offset = await self._batcher.submit(first_try, 1, size)
         except Unanswered as error:
             raise uncertain(error, args[:1]) from error
         if reply[offset] == STORED:
@@ -63,19 +64,20 @@ class Producer:
         if reply[offset] != NO_ROOM:
             await self._explain(reply[offset], args)
             return None
-        reply, offset = await self._push_as_room_appears(args, [], timeout)
+        reply, offset = await self._push_as_room_appears(args, size, [], timeout)
         return reply if reply[offset] == STORED else None
 
     async def push_traced(
         self, id: str, key: str, options: PushOptions, body: bytes, timeout: float | None
     ) -> bytes | None:
         """As `push`, in a span if there is an SDK."""
+        size = NAME_WEIGHT * len(id) + weight_of_parents(options)
         if not switches.is_tracing:
-            return await self.push((id, key, encode(options), body), timeout)
+            return await self.push((id, key, encode(options), body), timeout, size)
         with traces.sending(self.queue, id, key) as (span, carrier):
             span.set_attribute("messaging.message.body.size", len(body))
             options.label += carrier
-            return await self.push((id, key, encode(options), body), timeout)
+            return await self.push((id, key, encode(options), body), timeout, size)
 
     async def push_group(
         self, args: Sequence[Any], size: int, stored: list[str], timeout: float | None
@@ -84,7 +86,7 @@ class Producer:
         if not self._waiting_for_room:
             args, _ = await self._push_what_fits(args, stored, size)
         if args:
-            await self._push_as_room_appears(args, stored, timeout)
+            await self._push_as_room_appears(args, size, stored, timeout)
 
     async def _push_what_fits(
         self, args: Sequence[Any], stored: list[str], size: int
@@ -103,7 +105,7 @@ class Producer:
         return args[taken:], (reply, offset)
 
     async def _push_as_room_appears(
-        self, args: Sequence[Any], stored: list[str], timeout: float | None
+        self, args: Sequence[Any], size: int, stored: list[str], timeout: float | None
     ) -> Answer:
         """Callers take turns, so only the first one polls and none is overtaken. The timeout
         runs from the last progress, and never interrupts a push that is on the wire."""
@@ -116,7 +118,6 @@ class Producer:
                 await self._turn_for_room.acquire()
             try:
                 while True:
-                    size = sum(map(len, args[3::STRIDE]))
                     args = _with_options(args, chained=False)  # it now follows another's
                     rest, answer = await self._push_what_fits(args, stored, size)
                     if not rest:

@@ -12,6 +12,7 @@ from aioredisq.options import Options, Rate
 # A batch stays well under a thousand documents so that the costliest kind fits in 10 ms.
 MAX_BATCH = 500
 MAX_BATCH_BYTES = 1 << 20
+NAME_WEIGHT = 4  # an id or a key is written about this many times
 
 Verb: TypeAlias = Literal[
     "done", "retry", "fail", "discard", "release", "throttle", "unstarted", "crash",
@@ -48,8 +49,9 @@ def verdict(verb: Verb, delay: float = 0, *, hold: bool = False, lingers: bool =
     return encode(Verdict(verb, to_millis(delay), hold, lingers))
 
 
-def is_successor(packed: bytes) -> bool:
-    return msgspec.msgpack.decode(packed, type=PushOptions).if_exists == "follow"
+def weight_of_parents(options: PushOptions) -> int:
+    """In bytes of a batch: a dependency costs Redis about as much as a document does."""
+    return len(options.depends_on or ()) * (MAX_BATCH_BYTES // MAX_BATCH)
 
 
 def verb_of(packed: bytes) -> Verb:

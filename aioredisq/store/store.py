@@ -21,7 +21,7 @@ from aioredisq.durations import millis_to_moment, to_millis
 from aioredisq.errors import QueueError, QueueFull
 from aioredisq.options import Options
 from aioredisq.store.keys import queue_keys
-from aioredisq.store.messages import MAX_BATCH, encode_settings, is_successor
+from aioredisq.store.messages import MAX_BATCH, encode_settings
 from aioredisq.store.records import Snapshot, read_claim
 from aioredisq.store.registry import Registry
 from aioredisq.store.scripts import load_script
@@ -45,6 +45,7 @@ class Beat(NamedTuple):
     next_work_in: int
     has_outcomes: int
     has_tick_due: int
+    consumers: int
     events: list[list[Any]]
 
 
@@ -121,9 +122,7 @@ class Store:
     def push(self, sender: str, number: int, documents: list[Any]) -> Awaitable[bytes]:
         args: tuple[Any, ...] = (sender, number, self._options.max_waiting or 0, *documents)
         script = self._scripts["push"]
-        if large := large_bodies(args, 6):
-            # A successor is stored whole, inside another attachment.
-            large = [at for at in large if not is_successor(args[at - 1])]
+        large = large_bodies(args, 6)
         command = Upload(script, self._attachments, large) if large else script
         return self._call(command, args, durable=always)
 
@@ -174,7 +173,10 @@ class Store:
         running: int,
         is_subscribed: bool,
         is_first: bool,
+        was_away: bool = True,
     ) -> Beat:
+        """One attempt only, since its arguments age."""
+        script, link = self._scripts["heartbeat"], await self.route.link(self.endpoint.heartbeats)
         args = (
             consumer,
             to_millis(self._options.lease),
@@ -184,9 +186,13 @@ class Store:
             encode_settings(self._options),
             int(is_first),
             int(is_subscribed),
+            int(was_away),
+            link.run_id,
         )
-        script = self._scripts["heartbeat"]
-        return Beat(*await self._call(script, args, pool=self.endpoint.heartbeats))
+        (reply,) = await script.send(link, args)
+        if isinstance(reply, ErrorReply):
+            reply = await script.recover(link, args, reply)
+        return Beat(*reply)
 
     async def runs_of(self, consumer: str) -> list[Run]:
         return [Run(*run) for run in await self._scan("runs_of", consumer)]

@@ -124,5 +124,11 @@ class _Holdings:
     def extend(self, claim: Claim) -> None:
         self._record.extensions += 1
 
+    def is_own_thread(self) -> bool:
+        return True
+
+    def hold_back(self) -> None:
+        """Nothing has been claimed ahead."""
+
     def call_from_any_thread(self, action: Callable[[], None]) -> None:
         action()

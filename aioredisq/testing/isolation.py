@@ -21,7 +21,7 @@ def redirect(url: str) -> Iterator[None]:
     try:
         with (
             patch.dict(os.environ, REDIS_URL=url),
-            patch.object(Queue, "_test_address", Address(url, None)),
+            patch.object(Address, "redirect", url),
         ):
             for queue in earlier:
                 queue._sessions = {}

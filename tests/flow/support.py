@@ -13,27 +13,6 @@ from tests.support.waiting import eventually
 NAME = "flow"
 
 
-async def drain(queue):
-    """Acknowledge whatever can start now, one at a time, and return the documents in order."""
-    docs = []
-    while delivery := await queue.receive(0):
-        docs.append(delivery.doc)
-        await delivery.ack()
-    return docs
-
-
-async def state_of(queue, id):
-    return (await queue.status(id)).state
-
-
-async def until_counts(queue, **expected):
-    async def counts_match():
-        counts = await queue.counts()
-        return all(getattr(counts, name) == value for name, value in expected.items())
-
-    await eventually(counts_match)
-
-
 async def assert_consumers_are_quiet(server):
     """For half a second, in which a spinning consumer would call hundreds of scripts."""
 

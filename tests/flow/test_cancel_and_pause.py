@@ -3,15 +3,10 @@ import threading
 
 import pytest
 
-from aioredisq import DeliveryLost, DocumentCancelled, current_delivery
-from tests.flow.support import (
-    assert_consumers_are_quiet,
-    consumer_processes,
-    drain,
-    state_of,
-    until_counts,
-)
+from aioredisq import DeliveryLost, DocumentCancelled, Queue, current_delivery
+from tests.flow.support import assert_consumers_are_quiet, consumer_processes
 from tests.support import eventually
+from tests.support.queues import drain, state_of, until_counts
 
 
 @pytest.mark.parametrize("state", ["scheduled", "waiting", "processing", "failed"])
@@ -120,3 +115,22 @@ async def test_an_idle_consumer_in_another_process_obeys_a_pause_quietly(server,
         await queue.resume(key=key)
         await queue.wait_for(ids[0], timeout=3)  # told, rather than finding out in 5 s
         await until_counts(queue, done=21)
+
+
+async def test_a_cancel_reaches_a_claim_that_is_still_arriving(url):
+    running = set()
+
+    async def handle(doc):
+        running.add(id := current_delivery().id)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            running.remove(id)
+
+    async with Queue("q", bytes, url=url) as queue, queue.consuming(handle, grace=0):
+        await eventually(queue.consumers)
+        for _ in range(3):
+            await asyncio.sleep(0.1)
+            assert await queue.cancel(await queue.push(bytes(8_000_000)))
+            await asyncio.sleep(0.5)
+            await eventually(lambda: not running, timeout=3)

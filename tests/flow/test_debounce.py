@@ -2,9 +2,10 @@ import asyncio
 
 import pytest
 
-from aioredisq import DuplicateDocument
-from tests.flow.support import consumer_processes, drain, state_of
+from aioredisq import DuplicateDocument, Queue
+from tests.flow.support import consumer_processes
 from tests.support import eventually
+from tests.support.queues import drain, state_of
 
 
 async def test_only_the_last_push_runs_after_its_own_delay(queue, key):
@@ -93,3 +94,18 @@ async def test_no_change_is_lost_and_no_runs_overlap_under_a_stream_of_them(new_
         await eventually(lambda: events[-2:] == [199, 199])
 
     assert events == sorted(2 * list(set(events)))
+
+
+@pytest.mark.parametrize("size", [1_000, 100_000])
+async def test_large_successors_arrive_whole_and_leave_nothing_behind(server, url, size):
+    async with Queue("q", bytes, url=url) as queue:
+        await queue.push_many([b"kept", b"dropped"], id=bytes.decode)
+        kept, _ = await queue.receive_many(2, 5)
+        for id in ("kept", "dropped"):
+            for filler in (b"a", b"b"):
+                await queue.push(filler * size, id=id, if_exists="follow")
+        await queue.delete("dropped")
+        await kept.ack()
+        async with await queue.receive(5) as successor:
+            assert successor.doc == b"b" * size
+        assert not server.call("EXISTS", "aioredisq:{q}:attachments")

@@ -4,8 +4,10 @@ from itertools import pairwise
 
 import pytest
 
-from aioredisq import Rate
-from tests.flow.support import assert_consumers_are_quiet, consumer_processes, drain, until_counts
+from aioredisq import Queue, Rate, current_delivery
+from tests.flow.support import assert_consumers_are_quiet, consumer_processes
+from tests.support import eventually
+from tests.support.queues import drain, until_counts
 
 
 async def starts_of(queue, ids):
@@ -144,3 +146,31 @@ async def test_a_shorter_throttle_does_not_cut_a_longer_one_short(queue):
     await second.throttle(0.01)
 
     assert await queue.receive(0.1) is None
+
+
+async def test_a_cancelled_receive_spends_no_rate(url):
+    async with Queue("q", int, url=url, rate=Rate(1, per=60)) as queue:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(queue.receive(), 0.3)
+        await queue.push(1)
+        await asyncio.sleep(0.2)
+        assert await queue.receive(timeout=1)
+
+
+async def test_nothing_starts_after_a_throttle_has_returned(url):
+    late, throttled = [], False
+
+    async def handle(doc):
+        nonlocal throttled
+        if throttled:
+            late.append(doc)
+        elif doc == 3000:
+            await current_delivery().throttle(60)
+            throttled = True
+
+    async with Queue("q", int, url=url) as queue:
+        await queue.push_many(range(6000))
+        async with queue.consuming(handle):
+            await eventually(lambda: throttled)
+            await asyncio.sleep(0.3)
+    assert len(late) == 0

@@ -34,16 +34,23 @@ local function create(id, key, options, body, pushed, old)
   return doc
 end
 
+-- A large body waits as an upload would, so that taking the id later copies nothing.
 local function set_successor(doc, key, packed_options, body)
+  drop_successor(doc)
+  if #body > INLINE_BYTES then
+    local stub = pack('>BI4I7I7', STUB_MARK, #body, 0, next_seq())
+    write('HSET', ATTACHMENTS, stub, body)
+    body = stub
+  end
   attach(doc, SUCCESSOR, cmsgpack.pack(key, packed_options, body, now))
 end
 
 -- If the id was pushed again while it ran, that push now takes its place, however the run ended.
 local function give_way_to_successor(doc)
-  local successor = attachment(doc, SUCCESSOR)
-  if successor then
-    local key, packed_options, body, pushed = cmsgpack.unpack(successor)
+  local key, packed_options, body, pushed = successor_of(doc)
+  if key then
+    detach(doc, SUCCESSOR)
     create(doc.id, key, options_of(packed_options), body, pushed, doc)
   end
-  return successor
+  return key
 end

@@ -148,6 +148,23 @@ local function detach(doc, kinds)
   end
 end
 
+local function is_stub(body)
+  return #body == STUB_SIZE and body:byte() == STUB_MARK
+end
+
+-- The push that will take a running document's id: its key, options, body and time.
+local function successor_of(doc)
+  return cmsgpack.unpack(attachment(doc, SUCCESSOR) or '')
+end
+
+local function drop_successor(doc)
+  local _, _, body = successor_of(doc)
+  if body and is_stub(body) then
+    write('HDEL', ATTACHMENTS, body)
+  end
+  detach(doc, SUCCESSOR)
+end
+
 local function drop_body(doc)
   if doc.flags >= UPLOADED then
     doc.flags = doc.flags - UPLOADED
@@ -162,7 +179,7 @@ local function set_body(doc, label, body)
   if #body > INLINE_BYTES then
     attach(doc, BODY, body)
     body = pack('>BI4', 0, #body) -- the size is where a stub has it
-  elseif #body == STUB_SIZE and body:byte() == STUB_MARK then
+  elseif is_stub(body) then
     doc.flags = doc.flags + UPLOADED
   end
   doc.label, doc.body, doc.body_at = label, body, 1
@@ -189,9 +206,9 @@ end
 local function drop_unused_uploads(first, id_offset)
   for at = first + 3, #ARGV, 4 do
     local body = ARGV[at]
-    if #body == STUB_SIZE and body:byte() == STUB_MARK then
+    if is_stub(body) then
       local doc = find(ARGV[at - id_offset])
-      if not doc or doc.body:sub(doc.body_at) ~= body then
+      if not doc or doc.body:sub(doc.body_at) ~= body and select(3, successor_of(doc)) ~= body then
         write('HDEL', ATTACHMENTS, body)
       end
     end

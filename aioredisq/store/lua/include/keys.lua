@@ -100,6 +100,7 @@ end
 local function admit(doc, key)
   local priority = key.admitted == 0 and doc.priority or math.min(doc.priority, key.cap)
   key.admitted, key.cap, key.frontier = key.admitted + 1, priority, unpack_from('>I7', doc.place)
+  doc.priority = priority -- for whenever it is put back, too
   local parked = band(doc.flags, PARKED)
   if parked == PARKED then
     enqueue_first(doc, priority)

@@ -74,7 +74,8 @@ local function wind_up(doc, succeeded)
       set_timer(succeeded and 'd' or 'c', attachment(doc, PARENT), now)
     end
     drop_deadline(doc)
-    detach(doc, PARENT + BLOCKED + SUCCESSOR)
+    drop_successor(doc)
+    detach(doc, PARENT + BLOCKED)
   end
 end
 

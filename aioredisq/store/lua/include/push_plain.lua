@@ -7,8 +7,7 @@ local function is_plain_batch()
   local has_keys, checked = false, nil
   for at = FIRST, #ARGV, STRIDE do
     local packed, body = ARGV[at + 2], ARGV[at + 3]
-    if packed ~= checked and not options_of(packed).plain or #body > INLINE_BYTES
-      or #body == STUB_SIZE and body:byte() == STUB_MARK then
+    if packed ~= checked and not options_of(packed).plain or #body > INLINE_BYTES or is_stub(body) then
       return false
     end
     checked, has_keys = packed, has_keys or ARGV[at + 1] ~= ''

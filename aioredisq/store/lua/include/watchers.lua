@@ -25,12 +25,8 @@ local function watch(id, token, interest)
     fetch(WATCHERS, { id }, watchers)
   end
   local old = watchers[id] or ''
-  local entry = interest and token .. interest or ''
-  for at = 1, #old, TOKEN_SIZE + 1 do
-    if old:sub(at, at + TOKEN_SIZE - 1) ~= token then
-      entry = entry .. old:sub(at, at + TOKEN_SIZE)
-    end
-  end
+  local at = old:find(token, 1, true) or #old + 1
+  local entry = old:sub(1, at - 1) .. (interest and token .. interest or '') .. old:sub(at + TOKEN_SIZE + 1)
   if entry ~= old then
     set_watchers(id, entry ~= '' and entry)
   end
