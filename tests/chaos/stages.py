@@ -1,13 +1,11 @@
 """The deployments, and what can go wrong on each. A fault returns once it has been put right."""
 
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from redis import BusyLoadingError
-
 from tests.chaos.workers import QUEUE
-from tests.support import Cluster, Proxy, SentinelGroup, Server, wait_until
+from tests.support import Cluster, Proxy, SentinelGroup, Server
 
 
 @dataclass
@@ -84,13 +82,7 @@ def cluster(lease):
 
         def primary_crash(dice):
             nodes.kill_primary(QUEUE).start()
-            wait_until(has_settled)
-
-        def has_settled():
-            with suppress(BusyLoadingError):  # the revived node is loading a large queue
-                nodes.settle()
-                return True
-            return False
+            nodes.settle()
 
         faults = [slot_migration, failover, primary_crash]
         yield Stage(nodes.url, [nodes.url], lambda: nodes.primary(QUEUE), faults)

@@ -1,8 +1,10 @@
 """A Redis Cluster of three shards."""
 
 import time
+from contextlib import suppress
 from itertools import combinations
 
+import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from tests.support.assembly import Assembly
@@ -102,7 +104,13 @@ class Cluster(Assembly):
 
     def settle(self):
         """Wait until every running node serves, knows all the others, and is in step."""
-        wait_until(self._is_settled)
+
+        def has_settled():
+            with suppress(redis.BusyLoadingError):
+                return self._is_settled()
+            return False
+
+        wait_until(has_settled)
 
     def _form(self):
         primaries, replicas = self.nodes[:_SHARDS], self.nodes[_SHARDS:]
