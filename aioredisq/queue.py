@@ -40,7 +40,12 @@ from aioredisq.listing import Listing
 from aioredisq.names import check_key, check_name, new_token
 from aioredisq.options import Backoff, OnKeyFailure, Options, Rate, check_count, exponential_backoff
 from aioredisq.producing.bulk import BulkPush
-from aioredisq.producing.keywords import PushKeywords, PushManyKeywords, push_options
+from aioredisq.producing.keywords import (
+    PushKeywords,
+    PushManyKeywords,
+    packed_options,
+    push_options,
+)
 from aioredisq.recurring import Rule, add_schedule, page_of_schedules
 from aioredisq.session import Session
 from aioredisq.store.keys import check_prefix
@@ -145,7 +150,6 @@ class Queue(Generic[T, R]):
             allow_eviction=allow_eviction,
             reconnect_for=to_seconds("reconnect_for", reconnect_for, least=0.1),
         )
-        self._plain_options = encode(push_options(self._documents.label, False))
         self._sessions: dict[asyncio.AbstractEventLoop, Session] = {}
         self._stops = 0
         _queues.add(self)
@@ -189,12 +193,14 @@ class Queue(Generic[T, R]):
         producer, body = self._session().producer, self._documents.encode(doc)
         key = "" if key is None else check_name("key", key)
         patience = _ROOM_TIMEOUT if timeout is _ROOM_TIMEOUT else to_limit("timeout", timeout)
-        if id is None and not keywords and not switches.is_tracing:
-            await producer.push((id := new_token(), key, self._plain_options, body), patience)
-        else:
-            options = push_options(self._documents.label, id is not None, **keywords)
-            id = new_token() if id is None else check_name("id", id)
+        label, is_chosen = self._documents.label, id is not None
+        id = new_token() if id is None else check_name("id", id)
+        if switches.is_tracing or "depends_on" in keywords or "at" in keywords:
+            options = push_options(label, is_chosen, **keywords)
             await producer.push_traced(id, key, options, body, patience)
+        else:
+            packed = packed_options(label, is_chosen, **keywords)  # type: ignore[arg-type]
+            await producer.push((id, key, packed, body), patience)
         return id
 
     async def push_many(

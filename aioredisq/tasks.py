@@ -47,8 +47,8 @@ class Signal:
 
     __slots__ = ("_loop", "_waiter")
 
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self._loop = loop or asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
 
     def wait(self) -> "asyncio.Future[None]":

@@ -59,7 +59,7 @@ class Watch:
         self.is_pushing = is_pushing
         self.missed_news = False  # reads skip a watch while it is pushing
         self._waiters = waiters
-        self._changed = Signal()
+        self._changed = Signal(waiters.loop)
         self._floor: int | None = None  # news of a lower seq is about an earlier push of the id
         self._latest: Snapshot | None = None
         self._is_fresh = False
@@ -148,7 +148,7 @@ class Waiters:
         self.is_subscribed: bool | None = None  # until the first attempt
         self.task: asyncio.Task[None] | None = None
         self._store = store
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._watches: dict[str, list[Watch]] = {}
         self._stale: dict[str, None] = {}
         self._wake = Signal()
@@ -206,9 +206,9 @@ class Waiters:
             await cancel_and_wait(listener)
 
     async def _keep_reading(self, listener: "asyncio.Task[None]") -> None:
-        reread_at = timer_at = self._loop.time() + _REREAD_INTERVAL
+        reread_at = timer_at = self.loop.time() + _REREAD_INTERVAL
         while True:
-            now = self._loop.time()
+            now = self.loop.time()
             if listener.done():
                 listener.result()
             if now >= reread_at:
@@ -220,7 +220,7 @@ class Waiters:
             if has_work and self.is_subscribed is not None:
                 # With no consumer running, it is our read that expires a document on time.
                 next_timer = await self._read_stale()
-                timer_at = self._loop.time() + max(next_timer, _SHORTEST_TIMER)
+                timer_at = self.loop.time() + max(next_timer, _SHORTEST_TIMER)
             else:
                 await self._wake.wait_until(
                     min(reread_at, timer_at) if timer_at > now else reread_at
@@ -255,8 +255,7 @@ class Waiters:
         self._wake.send()
 
     def _on_message(self, message: bytes) -> None:
-        for id, record in read_notice(message):
-            snapshot = Snapshot(id, record) if record else None
+        for id, snapshot in read_notice(message):
             for watch in self._watches.get(id, ()):
                 if not watch.hear(snapshot):
                     self.reread(id)

@@ -1,14 +1,12 @@
 """Turns a handler and its middleware into one awaitable call."""
 
-import asyncio
-import contextvars
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeAlias
 
 from aioredisq.consuming.claim import Claim
+from aioredisq.consuming.threads import Threads
 
 Middleware: TypeAlias = Callable[[Any, Callable[[], Any]], Any]
 """`middleware(delivery, call_next)` returns the result. An `async def` runs on the event loop and
@@ -46,7 +44,7 @@ class Call:
         self.is_direct = kinds == [True]
         self._on_loop = middleware[: sum(kinds)]
         self._in_thread = middleware[sum(kinds) :]
-        self._threads = ThreadPoolExecutor(threads, "aioredisq") if self.is_threaded else None
+        self._threads = Threads(threads)
 
     def __call__(self, argument: Any, subject: Any, claims: Sequence[Claim]) -> Awaitable[Any]:
         """The handler gets `argument`, and middleware gets `subject`."""
@@ -57,24 +55,14 @@ class Call:
         return result
 
     def close(self) -> None:
-        if self._threads:
-            self._threads.shutdown(wait=False)
+        self._threads.close()
 
     async def _in_own_thread(
         self, subject: Any, claims: Sequence[Claim], call: Callable[[], Any]
     ) -> Any:
-        def work() -> tuple[Any, BaseException | None]:
-            try:
-                return _nest(self._in_thread, subject, call), None
-            except BaseException as error:  # a future would treat some of these as its own
-                return None, error
-
-        loop = asyncio.get_running_loop()
         for claim in claims:
             claim.is_in_thread = True
-        result, error = await loop.run_in_executor(
-            self._threads, contextvars.copy_context().run, work
-        )
+        result, error = await self._threads.run(partial(_nest, self._in_thread, subject, call))
         for claim in claims:
             claim.is_in_thread = False
         if error is not None:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("aioredisq")
 
-DONE, UNSTARTED, CHECK = verdict("done"), verdict("unstarted"), verdict("check")
-_PROGRESS = verdict("progress")
+DONE, UNSTARTED = verdict("done"), verdict("unstarted")
+_CHECK, _PROGRESS = verdict("check"), verdict("progress")
 
 
 class Claim:
@@ -112,6 +112,13 @@ class Claim:
     def update(self, update: bytes, payload: bytes = b"") -> None:
         confirmation, self.confirmation = self.confirmation, None
         self.holdings.outbox.add((update, self.id, self.stamp, payload), confirmation)
+
+    def check(self) -> "Confirmation":
+        """Whether the claim is still ours, once Redis has had its updates."""
+        outbox, confirmation = self.holdings.outbox, self.holdings.loop.create_future()
+        if not outbox.confirm_latest((_PROGRESS, self.id, self.stamp), confirmation):
+            outbox.add((_CHECK, self.id, self.stamp, b""), confirmation)
+        return confirmation
 
     def report_progress(self, payload: bytes) -> None:
         if not self.is_over and not self.is_taken:

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from aioredisq.codec import Codec
-from aioredisq.consuming.claim import CHECK, Claim
+from aioredisq.consuming.claim import Claim
 from aioredisq.documents import R, T
 from aioredisq.durations import Duration, to_seconds
 from aioredisq.errors import DeliveryLost, Fail, Retry
@@ -186,9 +186,7 @@ class Sent:
             if not claim.holdings.is_own_thread():
                 await _on_own_loop(claim, self._confirm())
                 return
-            confirmation = claim.expect_confirmation()
-            claim.update(CHECK)
-            if await confirmation:
+            if await claim.check():
                 return
         raise DeliveryLost(claim.id.decode())
 

@@ -40,6 +40,7 @@ class Holdings:
         self.lingering: set[Claim] = set()
         self.isolation = Isolation(self)
         self.safe_until = 0.0  # the lease is certainly ours until then
+        self.may_claim_ahead = True  # unless the queue has limits
         self.term = 0  # claims that were asked for in an earlier term must not start
         self.is_loop_ending: Callable[[], object] = bool  # `asyncio.run` is cancelling every task
         self._decode = documents.decode
@@ -135,7 +136,7 @@ class Holdings:
 
     def hold_back(self) -> None:
         """A pause or a throttle also applies to what was claimed ahead, or is arriving."""
-        if self.unstarted:
+        if self.may_claim_ahead:
             self.term += 1
             self.hand_back()
 

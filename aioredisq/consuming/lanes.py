@@ -57,7 +57,6 @@ class Lanes:
         self._nudges = 0
         self._arriving = 0
         self._is_drained = False
-        self._is_limited = False
         self._is_claiming = False
         self._closed_until = 0.0
         self._reopening: asyncio.TimerHandle | None = None
@@ -197,7 +196,7 @@ class Lanes:
             ahead += taker.ahead
         short = free - len(self._holdings.unstarted) - self._arriving
         needed = min(max(short, 0), self._most_at_once)
-        if self._is_limited:
+        if not self._holdings.may_claim_ahead:
             return needed, 0
         return needed, max(min(ahead, 2 * ahead + short, self._most_at_once - needed), 0)
 
@@ -237,7 +236,7 @@ class Lanes:
         to give" may be out of date."""
         term, revoked = self.unanswered.pop(number)
         self._arriving = 0
-        self._is_limited = bool(reply.is_limited)
+        self._holdings.may_claim_ahead = not reply.is_limited
         if nudges is not None:
             self._is_drained = reply.wait == EMPTY and nudges == self._nudges
         if reply.events:

@@ -5,7 +5,7 @@ import copy
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from aioredisq.errors import QueueError
 from aioredisq.store.messages import MAX_BATCH, MAX_BATCH_BYTES, NAME_WEIGHT
@@ -26,7 +26,7 @@ class Outbox:
         self.freed_keys = 0  # each may make another document ready
         self.filled = filled
         self.is_closed = False
-        self._latest: dict[tuple[bytes, ...], list[bytes]] = {}
+        self._latest: dict[tuple[bytes, ...], list[Any]] = {}
 
     def add(self, settlement: Settlement, confirmation: "Confirmation | None" = None) -> None:
         if not self.is_closed:
@@ -44,10 +44,19 @@ class Outbox:
 
     def add_latest(self, update: tuple[bytes, ...]) -> None:
         """Add an update that replaces any like it for the same claim that has not left yet."""
-        if (waiting := self._latest.get(update[:3])) is None:
-            waiting = self._latest[update[:3]] = list(update)
-            self.add(waiting)
-        waiting[3] = update[3]
+        if entry := self._latest.get(update[:3]):
+            entry[0] = update
+        elif not self.is_closed:
+            entry = self._latest[update[:3]] = [update, None]
+            self.entries.append(cast(Entry, entry))
+            self.filled.send()
+
+    def confirm_latest(self, update: tuple[bytes, ...], confirmation: Confirmation) -> bool:
+        """Have an update like this one confirmed, if one is still here with nobody waiting."""
+        entry = self._latest.get(update[:3])
+        if entry and entry[1] is None:
+            entry[1] = confirmation
+        return bool(entry and entry[1] is confirmation)
 
     async def flush(self) -> None:
         """Return once Redis has all that was added so far, or has proved to be unavailable."""

@@ -121,7 +121,7 @@ class HandlerPool(Pool):
         if (claim := self._holdings.take(started)) is None:
             return
         call, turn = self._call, self._turn
-        task = claim.holder = asyncio.current_task()
+        task = claim.holder = asyncio.current_task(self._loop)
         self.free -= 1
         claims = self._calls[task] = (claim,)
         claim.interrupt = task.cancel  # type: ignore[union-attr]

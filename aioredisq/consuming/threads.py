@@ -1,15 +1,75 @@
-"""Blocking code inside an async handler."""
+"""Running blocking code."""
 
 import asyncio
 import contextvars
+import threading
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import anyio
 
+from aioredisq.tasks import call_soon_if_open
+
 P = ParamSpec("P")
 V = TypeVar("V")
+
+
+Outcome: TypeAlias = tuple[Any, BaseException | None]  # a future cannot carry every exception
+
+
+class Threads:
+    """A thread pool for many short calls. Waking a thread, and then the loop, costs several times
+    what the rest of a document does. So a thread that is awake takes the next call too, and one
+    wake of the loop reports all that have finished."""
+
+    def __init__(self, size: int) -> None:
+        self._executor = ThreadPoolExecutor(size, "aioredisq")
+        self._calls: deque[tuple[Callable[[], Any], asyncio.Future[Outcome]]] = deque()
+        self._finished: deque[tuple[asyncio.Future[Outcome], Outcome]] = deque()
+        self._thread_is_coming = threading.Lock()
+        self._report_is_coming = threading.Lock()
+
+    def run(self, call: Callable[[], Any]) -> "asyncio.Future[Outcome]":
+        future = asyncio.get_running_loop().create_future()
+        self._calls.append((partial(contextvars.copy_context().run, call), future))
+        self._wake_a_thread()
+        return future
+
+    def close(self) -> None:
+        self._executor.shutdown(wait=False)
+
+    def _wake_a_thread(self) -> None:
+        if self._calls and self._thread_is_coming.acquire(blocking=False):
+            self._executor.submit(self._work)
+
+    def _work(self) -> None:
+        self._thread_is_coming.release()
+        while True:
+            try:
+                call, future = self._calls.popleft()
+            except IndexError:
+                return
+            with suppress(RuntimeError):  # we are closing
+                self._wake_a_thread()  # this call may take long, and the others must not wait
+            outcome: Outcome
+            try:
+                outcome = call(), None
+            except BaseException as error:
+                outcome = None, error
+            self._finished.append((future, outcome))
+            if self._report_is_coming.acquire(blocking=False):
+                call_soon_if_open(future.get_loop(), self._report)
+
+    def _report(self) -> None:
+        self._report_is_coming.release()
+        while self._finished:
+            future, outcome = self._finished.popleft()
+            if not future.done():
+                future.set_result(outcome)
 
 
 async def to_thread(function: Callable[P, V], /, *args: P.args, **kwargs: P.kwargs) -> V:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, TypedDict
 
 from aioredisq.durations import Duration, moment_to_millis, to_limit, to_millis, to_seconds
 from aioredisq.names import check_name
 from aioredisq.options import IfExists, check_choice, check_count
-from aioredisq.store.messages import PushOptions
+from aioredisq.store.messages import PushOptions, encode
 
 MAX_DEPENDENCIES = 1000
 
@@ -71,6 +72,12 @@ def push_options(
             raise ValueError('depends_on= cannot be combined with if_exists="follow"')
     options.plain = options == PushOptions(label)
     return options
+
+
+@lru_cache(maxsize=256, typed=True)
+def packed_options(label: str, chosen_id: bool, /, **keywords: Any) -> bytes:
+    """Most programs use a few combinations, again and again. The values must be hashable."""
+    return encode(push_options(label, chosen_id, **keywords))
 
 
 def _check_dependencies(ids: Iterable[str]) -> list[str]:

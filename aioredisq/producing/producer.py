@@ -54,7 +54,7 @@ class Producer:
         first_try = (
             _with_options(args, yields=True, plain=False) if self._waiting_for_room else args
         )
-        size += len(args[3]) + NAME_WEIGHT * len(args[1])
+        size += len(args[3]) + NAME_WEIGHT * (len(args[0]) + len(args[1]))
         try:
             reply, offset = await self._batcher.submit(first_try, 1, size)
         except Unanswered as error:
@@ -71,7 +71,7 @@ class Producer:
         self, id: str, key: str, options: PushOptions, body: bytes, timeout: float | None
     ) -> bytes | None:
         """As `push`, in a span if there is an SDK."""
-        size = NAME_WEIGHT * len(id) + weight_of_parents(options)
+        size = weight_of_parents(options)
         if not switches.is_tracing:
             return await self.push((id, key, encode(options), body), timeout, size)
         with traces.sending(self.queue, id, key) as (span, carrier):

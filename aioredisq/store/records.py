@@ -20,7 +20,7 @@ _BLOCKED, _HOLDING, _WAS_SCHEDULED, _WAS_WAITING = 32, 128, 2048, 4096
 _BODY_OUTSIDE = 1 | 16384  # attached or uploaded
 _KEY_OFFSET = 40
 _unpack_for_claim = struct.Struct(">3xBxH31xH").unpack_from
-_unpack_sizes = struct.Struct(">HH").unpack_from
+_unpack_sizes = struct.Struct(">HHH").unpack_from
 _decode_failure = msgspec.json.Decoder(Failure).decode
 
 
@@ -53,13 +53,16 @@ def ready_at(record: bytes) -> int:
     return int.from_bytes(record[26:32])
 
 
-def read_notice(message: bytes) -> Iterator[tuple[str, bytes]]:
-    """The (id, record) pairs in a message to a waiter. A deleted document's record is empty."""
-    at = 0
-    while at < len(message):
-        id_size, record_size = _unpack_sizes(message, at)
-        start = at + 4 + id_size
-        yield message[at + 4 : start].decode(), message[start : (at := start + record_size)]
+def read_notice(message: bytes) -> Iterator[tuple[str, "Snapshot | None"]]:
+    """The documents in a message to a waiter, by id. A deleted one is None."""
+    end = 0
+    while end < len(message):
+        id_size, record_size, result_size = _unpack_sizes(message, end)
+        record_at = end + 6 + id_size
+        result_at = record_at + record_size
+        id, end = message[end + 6 : record_at].decode(), result_at + result_size
+        record, result = message[record_at:result_at], message[result_at:end]
+        yield id, Snapshot(id, record, b"", result) if record else None
 
 
 class Snapshot:

@@ -1,4 +1,8 @@
-"""Assembles the scripts in `lua/`. A line `--#include name` pulls in `lua/include/name.lua`."""
+"""Assembles the scripts in `lua/`. A line `--#include name` pulls in `lua/include/name.lua`.
+
+Redis builds a script's functions afresh on each call, which is most of a small call's cost. The
+passes here cut that cost, and change nothing else.
+"""
 
 import re
 from collections import Counter
@@ -16,6 +20,9 @@ _CONSTANTS = re.compile(
 )
 _COMMENT = re.compile(r"(?:^| +)--.*", re.MULTILINE)
 _FUNCTION = re.compile(r"^local function (\w+)\(.*?^end$", re.MULTILINE | re.DOTALL)
+_LOCAL = re.compile(r"^local (?:function )?(\w+(?:, \w+)*)", re.MULTILINE)
+_LOCAL_KEYWORD = re.compile(r"^local (?:[\w, ]+$)?", re.MULTILINE)
+_MUCH_USED = 5
 _TOKEN = re.compile(r"'[^']*'|\b[A-Z_]+\b")
 _WORD = re.compile(r"(?<![.:'])\b\w+")
 
@@ -40,14 +47,24 @@ def _inline_constants(source: str) -> str:
 
 
 def _drop_unused_functions(source: str) -> str:
-    """Redis builds every function afresh on each call, which is most of a small call's cost."""
     uses = Counter(_WORD.findall(source))
     pruned = _FUNCTION.sub(lambda match: match[0] if uses[match[1]] > 1 else "", source)
     return source if pruned == source else _drop_unused_functions(pruned)
+
+
+def _reorder_locals(source: str) -> str:
+    """For each local that a new function uses, Lua searches the others from the last declared.
+    So all are declared at the top, the most used last, and the definitions become assignments."""
+    names = [name for names in _LOCAL.findall(source) for name in names.split(", ")]
+    assert len(names) == len(set(names)), "a top-level local is declared twice"
+    users = Counter(word for it in _FUNCTION.finditer(source) for word in set(_WORD.findall(it[0])))
+    names.sort(key=lambda name: users[name] if users[name] >= _MUCH_USED else 0)
+    return f"local {', '.join(names)}\n{_LOCAL_KEYWORD.sub('', source)}" if names else source
 
 
 @cache
 def load_script(name: str) -> Script:
     shebang, _, source = (_LUA / f"{name}.lua").read_text("utf-8").partition("\n")
     source = _COMMENT.sub("", _expand(source, set()))
-    return Script(f"{shebang}\n{_drop_unused_functions(_inline_constants(source))}")
+    source = _reorder_locals(_drop_unused_functions(_inline_constants(source)))
+    return Script(f"{shebang}\n{source}")

@@ -87,8 +87,8 @@ class _RecordingClaim(Claim):
         verdict = msgspec.msgpack.decode(ending, type=Verdict)
         self._note(cast(Outcome, verdict.verb), delay=verdict.delay / 1000)
 
-    def update(self, update: bytes, payload: bytes = b"") -> None:
-        pass
+    def check(self) -> "asyncio.Future[bool]":
+        return self.expect_confirmation()
 
     def report_progress(self, payload: bytes) -> None:
         if not self.is_over and not self.is_taken:

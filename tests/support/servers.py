@@ -33,12 +33,13 @@ class Server(RedisServer):
         """Whether `replica` has finished its first sync and acknowledges this server's writes."""
         info = self.info("replication")
         links = [link for link in info.values() if isinstance(link, dict)]
-        if not any(link["port"] == replica.port and link["state"] == "online" for link in links):
-            return False
         # A new replica shows as online up to a second before it is sent anything.
-        self.call("PUBLISH", "probe", "")
-        self.call("WAIT", 1, 20)
-        return replica.info("replication").get("slave_repl_offset", 0) > info["master_repl_offset"]
+        return any(
+            link["port"] == replica.port and link["state"] == "online" and link["offset"] > 0
+            for link in links
+        ) and (
+            replica.info("replication").get("slave_repl_offset", 0) >= info["master_repl_offset"]
+        )
 
     def _settings(self):
         return {

@@ -1,23 +1,6 @@
 -- Documents' records, cached for the length of a script and written back by `commit`.
--- records.py reads the same layout.
+--#include layout
 --#include queue
-
-local RECORD_LAYOUT = '>BI2BbI2I7I6I6I6I6I2c0Bc0I2c0'
-local RECORD_WRITING = '>BI2BbI2I7I6I6I6I6I2c0Bc0I2c0c0' -- the same, then the body
-local INLINE_BYTES = 512 -- a larger body is an attachment, so records are always cheap to load
-
--- Flags that say which attachments a document has. Each is also its field's first byte.
-local BODY, ERROR, PROGRESS, SUCCESSOR, PARENT, BLOCKED = 1, 2, 4, 8, 16, 32
-local ATTACHMENT_KINDS = { BODY, ERROR, PROGRESS, SUCCESSOR, PARENT, BLOCKED }
-local ADMITTED = 64 -- occupies one of its key's slots
-local HOLDING = 128 -- failed, and its key waits for it
-local PARKED = 256 -- had its turn while its key was closed
-local EXPIRES = 512 -- has a deadline in TIMERS
-local ALONE = 1024 -- is running alone in its consumer
-local WAS_SCHEDULED, WAS_WAITING = 2048, 4096
-local OVERDUE = 8192 -- its deadline passed while it was claimed
-local UPLOADED = 16384 -- its body is the stub of an upload (see uploads.py); the highest flag
-local STUB_SIZE, STUB_MARK = 19, 193
 
 local band, bor = bit.band, bit.bor
 local function has(doc, flags)
@@ -148,10 +131,6 @@ local function detach(doc, kinds)
   end
 end
 
-local function is_stub(body)
-  return #body == STUB_SIZE and body:byte() == STUB_MARK
-end
-
 -- The push that will take a running document's id: its key, options, body and time.
 local function successor_of(doc)
   return cmsgpack.unpack(attachment(doc, SUCCESSOR) or '')
@@ -176,13 +155,8 @@ end
 
 local function set_body(doc, label, body)
   drop_body(doc)
-  if #body > INLINE_BYTES then
-    attach(doc, BODY, body)
-    body = pack('>BI4', 0, #body) -- the size is where a stub has it
-  elseif is_stub(body) then
-    doc.flags = doc.flags + UPLOADED
-  end
-  doc.label, doc.body, doc.body_at = label, body, 1
+  doc.body, doc.flags = place_body(doc.id, body, doc.flags)
+  doc.label, doc.body_at = label, 1
 end
 
 local function body_size(doc)
@@ -220,9 +194,6 @@ local function failure(kind, message)
   return cjson.encode({ type = kind, message = message })
 end
 
--- A reference names one push of an id. It repeats the key and the place, so that the key can
--- move on even if someone has deleted the record by hand.
-local REFERENCE_LAYOUT, REFERENCE_WRITING = '>I7I2c0Bc0', '>I7I2c0Bc0c0'
 local function reference_to(doc)
   return pack(REFERENCE_WRITING, doc.seq, #doc.key, doc.key, #doc.place, doc.place, doc.id)
 end

@@ -1,13 +1,13 @@
--- push.lua's short cut for a batch of small documents with generated ids and no options but a key
+-- push.lua's short cut for a batch of documents with generated ids and no options but a key
 -- or a waiter. It stores what `create` would, without building the documents as tables, and ends
 -- the script before the functions of the other features are built.
---#include documents
+--#include layout
 
 local function is_plain_batch()
   local has_keys, checked = false, nil
   for at = FIRST, #ARGV, STRIDE do
-    local packed, body = ARGV[at + 2], ARGV[at + 3]
-    if packed ~= checked and not options_of(packed).plain or #body > INLINE_BYTES or is_stub(body) then
+    local packed = ARGV[at + 2]
+    if packed ~= checked and not options_of(packed).plain then
       return false
     end
     checked, has_keys = packed, has_keys or ARGV[at + 1] ~= ''
@@ -22,7 +22,11 @@ local function push_plain(line_up)
   for at = FIRST, #args, STRIDE do
     local id, key, options = args[at], args[at + 1], decoded_options[args[at + 2]]
     local flags, place, is_ready, label = WAS_WAITING, '', true, options.label
+    local body = args[at + 3]
     seq, count = seq + 1, count + 1
+    if #body > INLINE_BYTES or #body == STUB_SIZE then
+      body, flags = place_body(id, body, flags)
+    end
     if key ~= '' then
       place, is_ready = line_up(id, key, seq)
       flags = is_ready and flags + ADMITTED or flags
@@ -30,7 +34,7 @@ local function push_plain(line_up)
     fields[2 * count + 1] = id
     fields[2 * count + 2] = pack(
       RECORD_WRITING, WAITING, flags, 0, 0, 0, seq, now, now, now, 0,
-      #key, key, #place, place, #label, label, args[at + 3]
+      #key, key, #place, place, #label, label, body
     )
     if is_ready then
       ready = ready + 1

@@ -3,6 +3,7 @@
 --#include documents
 
 local EVERY_CHANGE = 'c' -- or 'o', for the outcome alone
+local MAX_RIDING_BYTES = 16384
 local watchers = {}
 
 local function has_ended(doc)
@@ -32,7 +33,8 @@ local function watch(id, token, interest)
   end
 end
 
--- Each process gets one message of (id, record) pairs. A deleted document's record is empty.
+-- Each process gets one message of (id, record, attached result) triples. A deleted document's
+-- record is empty. A large result is left for those who want it to fetch.
 local function notify_watchers()
   fetch(WATCHERS, changed, watchers)
   local notices = {}
@@ -42,11 +44,12 @@ local function notify_watchers()
     if entry then
       local doc = docs[id]
       local ended = not doc or has_ended(doc)
+      local result = doc and doc.state == DONE and body_size(doc) <= MAX_RIDING_BYTES and attachment(doc, BODY) or ''
       for at = 1, #entry, TOKEN_SIZE + 1 do
         if ended or entry:sub(at + TOKEN_SIZE, at + TOKEN_SIZE) == EVERY_CHANGE then
           local token, record = entry:sub(at, at + TOKEN_SIZE - 1), doc and record_of(doc) or ''
           notices[token] = notices[token] or {}
-          table.insert(notices[token], pack('>I2I2c0c0', #id, #record, id, record))
+          table.insert(notices[token], pack('>I2I2I2c0c0c0', #id, #record, #result, id, record, result))
         end
       end
       if ended then
