@@ -31,8 +31,9 @@ from aioredisq.consuming.batches import BatchPool
 from aioredisq.consuming.calls import Call, Middleware
 from aioredisq.consuming.consumer import Consumer
 from aioredisq.consuming.delivery import Delivery
+from aioredisq.consuming.iterators import Deliveries, Documents
 from aioredisq.consuming.pool import HandlerPool, Pool
-from aioredisq.consuming.receiver import Deliveries, Documents, receive
+from aioredisq.consuming.receiver import receive
 from aioredisq.documents import ConsumerInfo, Counts, Health, R, Schedule, State, Status, T
 from aioredisq.durations import Duration, to_limit, to_seconds
 from aioredisq.errors import UnknownDocument

@@ -6,21 +6,19 @@ from functools import partial
 from typing import Any
 
 from aioredisq.codec import Codec
+from aioredisq.consuming.closing import close_consumer
 from aioredisq.consuming.consumer import Consumer
-from aioredisq.consuming.receiver import abandon
 from aioredisq.documents import Health, State, Status
 from aioredisq.errors import QueueError
 from aioredisq.operating import Operator
 from aioredisq.options import Options
 from aioredisq.producing.producer import Producer
-from aioredisq.store.messages import verdict
 from aioredisq.store.store import Store
 from aioredisq.tasks import call_soon_if_open
 from aioredisq.telemetry import switches
 from aioredisq.waiting import Waiters
 
 _HEALTH_TIMEOUT = 2.0
-_CLOSING_POLL = 0.01
 
 
 class Session:
@@ -95,47 +93,11 @@ class Session:
         return Health(is_answering, loops, error)
 
     async def close_consumers(self, grace: float, closer: "asyncio.Task[Any] | None") -> None:
-        """Stop taking, let running code finish, settle, and leave."""
         for consumer in list(self._consumers):
-            await _close_consumer(consumer, self.loop.time() + grace, closer)
+            await close_consumer(consumer, self.loop.time() + grace, closer)
 
     async def close(self) -> None:
         await self.producer.flush()
         await self.operator.flush()
         await self.waiters.close()
         await self.store.close()
-
-
-async def _close_consumer(
-    consumer: Consumer, deadline: float, closer: "asyncio.Task[Any] | None"
-) -> None:
-    holdings = consumer.holdings
-    consumer.stop(deadline, consumer.takers)
-    await asyncio.sleep(0)  # tasks that were just handed a delivery get to pick it up
-    while not consumer.is_leaving:
-        for claim in (*holdings.running, *holdings.lingering):
-            # Nobody is left to settle what was handed to the closing task, or to a finished one.
-            if (
-                claim.holder
-                and not claim.is_in_thread
-                and (claim.holder is closer or claim.holder.done())
-            ):
-                if claim.is_in_loop:
-                    abandon(claim)
-                else:
-                    claim.end(verdict("release"))
-                claim.is_taken = True
-        is_busy = holdings.running or any(taker.is_busy for taker in consumer.takers)
-        if not is_busy:
-            break
-        await asyncio.sleep(_CLOSING_POLL)
-    # Keys stay held while their code runs, so the consumer stays until it exits. We would not see
-    # the exit of a user's own thread: that key waits out the lease instead.
-    is_needed = any(it.key and (it.interrupt or not it.is_in_thread) for it in holdings.lingering)
-    if is_needed and not consumer.is_leaving:
-        for taker in list(consumer.takers):
-            consumer.detach(taker)
-        await consumer.leave_if_idle()
-    else:
-        await consumer.settle_down()
-        await consumer.leave()

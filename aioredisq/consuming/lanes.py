@@ -23,6 +23,7 @@ from aioredisq.telemetry import metrics, switches
 _BLOCK_SECONDS = 5
 _POLL_WHEN_FULL = 0.1
 _WORTH_DEFERRING = 32
+_APPLIED = ord("1")
 _ACTIVE, _BLOCKING = "a", "b"
 
 
@@ -221,7 +222,7 @@ class Lanes:
     def _confirm(self, batch: list[Entry], outcomes: bytes) -> None:
         verdicts = iter(outcomes)
         for settlement, confirmation in batch:
-            is_applied = not settlement or next(verdicts, None) == 49  # "1"
+            is_applied = not settlement or next(verdicts, None) == _APPLIED
             if confirmation:
                 if not confirmation.done():
                     confirmation.set_result(is_applied)

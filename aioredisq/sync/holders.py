@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 
 from aioredisq.consuming.claim import Claim
 from aioredisq.consuming.delivery import current_claim
-from aioredisq.consuming.receiver import leave_body
+from aioredisq.consuming.iterators import leave_body
 from aioredisq.documents import T
 from aioredisq.sync.calls import run
 
