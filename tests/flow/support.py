@@ -54,6 +54,7 @@ async def _end(process):
 
 async def _sleep(seconds):
     started = time.time()
+    current_delivery().progress("started")
     try:
         await asyncio.sleep(seconds)
     except asyncio.CancelledError:

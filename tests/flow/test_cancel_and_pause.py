@@ -43,7 +43,9 @@ async def test_cancel_leaves_what_has_ended(queue):
 async def test_cancel_interrupts_a_handler_in_another_process(url, queue, key):
     async with consumer_processes(url, 1) as (process,):
         id, following = await queue.push_many([3600.0, 0.0], key=key)
-        await queue.wait_for_state(id, "processing", timeout=10)
+        async for status in queue.watch(id, timeout=10):
+            if status.progress:  # a document that is only claimed would never start
+                break
 
         assert await queue.cancel(id)
 

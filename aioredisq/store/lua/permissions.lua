@@ -7,10 +7,10 @@ local key, channel, registry = ARGV[1], ARGV[2], ARGV[3]
 
 -- The commands that take a key, by how many arguments they need. Any word will do for those.
 local KEY_COMMANDS = {
-  { 'HRANDFIELD', 'LLEN', 'LPOP', 'UNLINK' },
+  { 'HRANDFIELD', 'LLEN', 'LPOP', 'UNLINK', 'ZCARD' },
   { 'HDEL', 'HEXISTS', 'HGET', 'HMGET', 'HSCAN', 'HSTRLEN', 'LINDEX', 'LPUSH', 'RPUSH', 'SADD',
     'SMISMEMBER', 'SREM', 'ZREM', 'ZSCAN', 'ZSCORE' },
-  { 'HINCRBY', 'HSET', 'LRANGE', 'LTRIM', 'ZADD', 'ZCARD', 'ZCOUNT', 'ZLEXCOUNT', 'ZRANGE',
+  { 'HINCRBY', 'HSET', 'LRANGE', 'LTRIM', 'ZADD', 'ZCOUNT', 'ZLEXCOUNT', 'ZRANGE',
     'ZRANGEBYLEX', 'ZRANGEBYSCORE', 'ZREMRANGEBYRANK' },
   { 'LMOVE' },
   { 'BLMOVE' },
