@@ -141,6 +141,11 @@ async def receive(
     receiver = Receiver(consumer)
     try:
         claims = await receiver.gather(least, most, timeout)
+    except asyncio.CancelledError:
+        receiver.close()
+        if not consumer.holdings.may_claim_ahead:  # a claim left waiting would use up the limit
+            await finish(consumer.settle_down(), "settle")
+        raise
     finally:
         receiver.close()
     if len(claims) < least:
