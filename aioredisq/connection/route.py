@@ -104,9 +104,7 @@ class Route:
                 if durable and self.needs_confirming():
                     reply = await self._call_confirmed(link, command, args, durable)
                 else:
-                    (reply,) = await command.send(link, args)
-                    if type(reply) is ErrorReply:
-                        reply = await command.recover(link, args, reply)
+                    reply = await command.run(link, args)
             except Setback as setback:
                 retries = retries or Retries(self, self.patience, started)
                 await retries.after(setback)

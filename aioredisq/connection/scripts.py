@@ -21,6 +21,11 @@ class Command:
         """The result is a list of one reply."""
         return link.send(pack(args))
 
+    async def run(self, link: Link, args: tuple[Any, ...]) -> Any:
+        """One attempt. Returns the reply, or raises what its error means."""
+        (reply,) = await self.send(link, args)
+        return await self.recover(link, args, reply) if type(reply) is ErrorReply else reply
+
     async def recover(self, link: Link, args: tuple[Any, ...], reply: ErrorReply) -> Any:
         raise error_from_reply(reply)
 

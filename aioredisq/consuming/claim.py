@@ -50,7 +50,7 @@ class Claim:
         self.holder: asyncio.Task[Any] | None = None  # the task that last had it
         self.observation: Observation | None = None
         self.interrupt: Callable[[], object] | None = None
-        self.confirmation: Confirmation | None = None  # for the next settlement
+        self.confirmation: Confirmation | None = None  # for its settlement
 
     def observe(self) -> None:
         carrier = self.record[self.label_at + 1 : self.body_at]
@@ -109,9 +109,11 @@ class Claim:
     def time_out(self, limit: float) -> None:
         self.retry(TimeoutError(f"the attempt took longer than {limit:g} s"), lingers=True)
 
-    def update(self, update: bytes, payload: bytes = b"") -> None:
-        confirmation, self.confirmation = self.confirmation, None
-        self.holdings.outbox.add((update, self.id, self.stamp, payload), confirmation)
+    def isolate(self) -> "Confirmation":
+        """Tell Redis that it is about to run alone."""
+        confirmation = self.holdings.loop.create_future()
+        self.holdings.outbox.add((verdict("isolate"), self.id, self.stamp, b""), confirmation)
+        return confirmation
 
     def check(self) -> "Confirmation":
         """Whether the claim is still ours, once Redis has had its updates."""
@@ -132,7 +134,7 @@ class Claim:
         if self.is_taken:
             ending, payload = UNSTARTED, b""  # says only that the code has exited
         holdings = self.holdings
-        if ending is UNSTARTED and not self.is_taken and not self.confirmation:
+        if ending is UNSTARTED and not self.is_taken:
             holdings.outbox.give_back((ending, self.id, self.stamp, payload))
         else:
             holdings.outbox.add((ending, self.id, self.stamp, payload), self.confirmation)

@@ -39,9 +39,8 @@ class Isolation:
         if self._marked is None and not holdings.running:
             self.close()
             self._wait = _SHORTEST_WAIT
-            self._marked = claim.expect_confirmation()
+            self._marked = claim.isolate()
             self._marked.add_done_callback(lambda _: holdings.on_available())
-            claim.update(verdict("isolate"))
             claim.log(logging.WARNING, f"was in {claim.crashes} crashes, so it runs alone")
         if self._marked is None or not self._marked.done():
             return False

@@ -69,7 +69,6 @@ class Pool(Taker):
         await self._consumer.leave_if_idle()
 
     def _handler_raised(self, claims: Sequence[Claim], error: BaseException) -> None:
-        """Must be called from the `except` clause."""
         is_exiting = isinstance(error, KeyboardInterrupt) or self._holdings.is_loop_ending()
         for claim in claims:
             if not is_exiting:

@@ -51,9 +51,7 @@ class Producer:
     ) -> bytes | None:
         """Store one document. Returns the reply, or None if its id was in use and ignored."""
         # It must not overtake those who wait for room, but it may turn out to need none.
-        first_try = (
-            _with_options(args, yields=True, plain=False) if self._waiting_for_room else args
-        )
+        first_try = _with_options(args, yields=True) if self._waiting_for_room else args
         size += len(args[3]) + NAME_WEIGHT * (len(args[0]) + len(args[1]))
         try:
             reply, offset = await self._batcher.submit(first_try, 1, size)

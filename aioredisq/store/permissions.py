@@ -1,6 +1,5 @@
 """Whether a user's ACL lets it work with queues."""
 
-from aioredisq.connection.faults import ErrorReply
 from aioredisq.connection.link import Link
 from aioredisq.connection.scripts import BoundScript
 from aioredisq.store.keys import queue_keys, registry_key
@@ -11,7 +10,4 @@ async def denied_commands(link: Link, prefix: str) -> list[str]:
     """The commands that this link may not run on the keys and channels under `prefix`."""
     key = queue_keys(prefix, "any")["META"]
     script, args = BoundScript(load_script("permissions"), []), (key, key, registry_key(prefix))
-    (reply,) = await link.send(script.pack(args))
-    if isinstance(reply, ErrorReply):
-        reply = await script.recover(link, args, reply)
-    return sorted({name.decode() for name in reply})
+    return sorted({name.decode() for name in await script.run(link, args)})

@@ -140,9 +140,7 @@ class Store:
                 upload = Upload(script, self._attachments, large)
                 reply = await self._call(upload, args, durable=_claims_a_key)
         reply = reply or await self._call(script, args, durable=_claims_a_key)
-        if any(reply[2][2::3]):
-            await self._download_claimed(reply[2])
-        return Exchange(*reply)
+        return await self._with_bodies(Exchange(*reply))
 
     async def exchange_when_ready(
         self, pool: Pool, args: tuple[Any, ...], seconds: float
@@ -160,9 +158,7 @@ class Store:
             raise error_from_reply(moved)
         if self.route.needs_confirming() and _claims_a_key(reply):
             await self.route.confirm(link)
-        if any(reply[2][2::3]):
-            await self._download_claimed(reply[2])
-        return Exchange(*reply), not isinstance(moved, ErrorReply)
+        return await self._with_bodies(Exchange(*reply)), not isinstance(moved, ErrorReply)
 
     async def heartbeat(
         self,
@@ -173,7 +169,7 @@ class Store:
         running: int,
         is_subscribed: bool,
         is_first: bool,
-        was_away: bool = True,
+        was_away: bool,
     ) -> Beat:
         """One attempt only, since its arguments age."""
         script, link = self._scripts["heartbeat"], await self.route.link(self.endpoint.heartbeats)
@@ -189,10 +185,7 @@ class Store:
             int(was_away),
             link.run_id,
         )
-        (reply,) = await script.send(link, args)
-        if isinstance(reply, ErrorReply):
-            reply = await script.recover(link, args, reply)
-        return Beat(*reply)
+        return Beat(*await script.run(link, args))
 
     async def runs_of(self, consumer: str) -> list[Run]:
         return [Run(*run) for run in await self._scan("runs_of", consumer)]
@@ -285,10 +278,12 @@ class Store:
     async def fire(self, name: str, rule: bytes, tick: int, next_tick: int, id: str) -> None:
         await self._call(self._scripts["fire"], (name, rule, tick, next_tick, id))
 
-    async def _download_claimed(self, claimed: list[bytes]) -> None:
-        # A body that has gone by now belongs to a claim that has been revoked.
-        slots = ((claimed, at) for at in range(2, len(claimed), 3))
-        await download(self.route, self._attachments, slots)
+    async def _with_bodies(self, exchange: Exchange) -> Exchange:
+        if any((claimed := exchange.claimed)[2::3]):
+            # A body that has gone by now belongs to a claim that has been revoked.
+            slots = ((claimed, at) for at in range(2, len(claimed), 3))
+            await download(self.route, self._attachments, slots)
+        return exchange
 
     async def _download_described(self, descriptions: list[list[bytes]]) -> bool:
         return await download(self.route, self._attachments, ((it, 2) for it in descriptions if it))

@@ -346,4 +346,5 @@ class Trial:
             running=0,
             is_first=True,
             is_subscribed=False,
+            was_away=True,
         )

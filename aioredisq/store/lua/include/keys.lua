@@ -103,10 +103,10 @@ local function admit(doc, key)
   doc.priority = priority -- for whenever it is put back, too
   local parked = band(doc.flags, PARKED)
   if parked == PARKED then
-    enqueue_first(doc, priority)
+    enqueue_first(doc)
   else
     doc.since = now
-    enqueue(doc, priority)
+    enqueue(doc)
   end
   doc.flags = doc.flags - parked + ADMITTED
   save(doc)

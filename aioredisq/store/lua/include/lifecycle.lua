@@ -24,7 +24,7 @@ local function make_waiting(doc, since)
   set_state(doc, WAITING)
   doc.since, doc.flags = since, bor(doc.flags, WAS_WAITING)
   if doc.key == '' or has(doc, ADMITTED) then
-    enqueue(doc, doc.priority)
+    enqueue(doc)
   else
     local key = key_cache[doc.key]
     if is_sole_candidate(key) then
@@ -56,14 +56,10 @@ local function drop_deadline(doc)
   end
 end
 
-local function is_in_line(doc)
-  return doc.key ~= '' and (doc.state <= WAITING or has(doc, HOLDING))
-end
-
 -- What every end has in common, for better or worse. Dependents hear of it through a timer,
 -- since there may be any number of them.
 local function wind_up(doc, succeeded)
-  if doc.key ~= '' and is_in_line(doc) then
+  if doc.key ~= '' and (doc.state <= WAITING or has(doc, HOLDING)) then -- it is in its line
     leave_line(doc)
     if has(doc, HOLDING) then
       unhold_key(doc)

@@ -15,23 +15,23 @@ local function rank_of(priority, turn)
   return pack('>BI7', 9 - priority, turn)
 end
 
-local function enqueue(doc, priority)
+local function enqueue(doc)
   tally.ready = tally.ready + 1
-  if priority == 0 then
+  if doc.priority == 0 then
     append(READY, reference_to(doc))
   else
     tally.ranked = tally.ranked + 1
-    write('ZADD', RANKED, '0', rank_of(priority, next_seq()) .. reference_to(doc))
+    write('ZADD', RANKED, '0', rank_of(doc.priority, next_seq()) .. reference_to(doc))
   end
 end
 
-local function enqueue_first(doc, priority)
+local function enqueue_first(doc)
   tally.ready = tally.ready + 1
-  if priority == 0 then
+  if doc.priority == 0 then
     returned[#returned + 1] = { doc.seq, reference_to(doc) }
   else
     tally.ranked = tally.ranked + 1
-    write('ZADD', RANKED, '0', rank_of(priority, 0) .. reference_to(doc))
+    write('ZADD', RANKED, '0', rank_of(doc.priority, 0) .. reference_to(doc))
   end
 end
 

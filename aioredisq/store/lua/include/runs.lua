@@ -56,7 +56,7 @@ end
 -- Puts a document whose run has ended back where it was before the claim.
 local function put_back(doc)
   if doc.key == '' or has(doc, ADMITTED) then
-    enqueue_first(doc, doc.priority)
+    enqueue_first(doc)
   end
 end
 
