@@ -1,7 +1,6 @@
 """One Redis deployment, as one event loop reaches it. Queues at the same address share it."""
 
 import asyncio
-import logging
 import os
 import weakref
 from collections.abc import Hashable
@@ -12,10 +11,9 @@ from aioredisq.connection.dialer import Node
 from aioredisq.connection.faults import Setback
 from aioredisq.connection.handshake import Handshake
 from aioredisq.connection.link import Link
+from aioredisq.connection.outage import Outage
 from aioredisq.connection.pool import Pool
 from aioredisq.tasks import Signal, call_soon_if_open, spawn
-
-logger = logging.getLogger("aioredisq")
 
 _endpoints: dict[Hashable, "Endpoint"] = {}
 
@@ -24,7 +22,7 @@ class Endpoint:
     def __init__(self, address: Address, identity: Hashable) -> None:
         self.topology = address.topology()
         self.topology.on_demoted = self._drop_node
-        self.is_down = False
+        self.outage = Outage(self.topology)
         self.is_closed = False
         self.parting: set[asyncio.Task[Any]] = set()  # these need Redis while they are cancelled
         self._identity = identity
@@ -64,15 +62,6 @@ class Endpoint:
         pool = Pool(size, self._open_link)
         self._pools.add(pool)
         return pool
-
-    def note_outage(self, setback: Setback) -> None:
-        if not self.is_down:
-            self.is_down = True
-            logger.warning("Redis at %s is unavailable (%s); retrying", self.topology, setback)
-
-    def note_recovery(self) -> None:
-        self.is_down = False
-        logger.info("Redis at %s is available again", self.topology)
 
     async def _keep(self) -> None:
         """Closes the links after the last user, or when `asyncio.run` cancels what is left."""

@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from redis.crc import key_slot
@@ -25,6 +25,7 @@ from aioredisq.errors import (
 # Reapers give the others only 1.5 s to come back after an outage, so the pause stays short.
 _LONGEST_PAUSE = 0.4
 _LONGEST_MIGRATION = 60.0
+_SETBACKS_IN_AN_OUTAGE = 3  # in a row
 
 
 def always(reply: Any) -> bool:
@@ -35,15 +36,19 @@ def always(reply: Any) -> bool:
 class Retries:
     """Paces the attempts at one call, and ends them when its patience runs out."""
 
-    def __init__(self, route: "Route", patience: float = math.inf, started: float = 0) -> None:
+    def __init__(
+        self, route: "Route", work: Hashable, patience: float = math.inf, started: float = 0
+    ) -> None:
         self.may_have_run = False
         self._route = route
+        self._work = work
         self._patience = patience
         self._started = started
         self._count = 0
 
-    def reset(self) -> None:
+    def note_success(self) -> None:
         self._count = 0
+        self._route.note_success(self._work)
 
     async def after(self, setback: Setback) -> None:
         endpoint = self._route.endpoint
@@ -52,8 +57,11 @@ class Retries:
             endpoint.topology.doubt(setback)
         self.may_have_run |= setback.may_have_run
         self._count += 1
-        if self._count == 3 and not setback.is_migration:
-            endpoint.note_outage(setback)
+        # An attempt that was under way when an outage ended does not start another.
+        is_news = self._count == _SETBACKS_IN_AN_OUTAGE
+        is_more = self._count > _SETBACKS_IN_AN_OUTAGE and endpoint.outage.refused
+        if (is_news or is_more) and not setback.is_migration:
+            self._route.note_refusal(self._work, setback)
         patience = max(self._patience, _LONGEST_MIGRATION if setback.is_migration else 0)
         if self._count > 1:
             pause = min(0.005 * 2 ** min(self._count, 10), _LONGEST_PAUSE)
@@ -78,6 +86,8 @@ class Route:
         self.slot = key_slot(key.encode())
         self.patience = patience
         self.setbacks = 0  # rises whenever a reply or a message may have been lost
+        self.is_down = False
+        self._outage = endpoint.outage
         self._topology = endpoint.topology
         self._min_replicas = min_replicas
         self._allow_eviction = allow_eviction
@@ -106,16 +116,24 @@ class Route:
                 else:
                     reply = await command.run(link, args)
             except Setback as setback:
-                retries = retries or Retries(self, self.patience, started)
+                retries = retries or Retries(self, command.work, self.patience, started)
                 await retries.after(setback)
             except QueueError as error:
                 if retries and retries.may_have_run:
                     raise Unanswered(f"a reply was lost, and then: {error}") from error
                 raise
             else:
-                if self.endpoint.is_down:
-                    self.endpoint.note_recovery()
+                self.note_success(command.work)
                 return reply
+
+    def note_refusal(self, work: Hashable, setback: Setback) -> None:
+        self.is_down = True
+        self._outage.note_refusal((self.slot, work), setback)
+
+    def note_success(self, work: Hashable) -> None:
+        self.is_down = False
+        if self._outage.refused:
+            self._outage.note_success((self.slot, work))
 
     async def link(self, pool: Pool) -> Link:
         if self.endpoint.is_closed:

@@ -17,6 +17,8 @@ class Script:
 class Command:
     """Its arguments are the whole command."""
 
+    work = "command"  # the same for commands that Redis would refuse alike
+
     def send(self, link: Link, args: tuple[Any, ...]) -> Awaitable[list[Any]]:
         """The result is a list of one reply."""
         return link.send(pack(args))
@@ -34,6 +36,7 @@ class BoundScript(Command):
     """A script with its keys. They never change, so they are packed once."""
 
     def __init__(self, script: Script, keys: Sequence[str]) -> None:
+        self.work = script.sha
         self._script = script
         self._keys = keys
         self._head_size = 3 + len(keys)

@@ -22,7 +22,7 @@ async def listen(
 ) -> None:
     """Run until cancelled. `on_change` says, after each attempt and each loss, whether we are
     subscribed. While not, messages are lost."""
-    retries = Retries(route)
+    retries = Retries(route, "subscribe")
     while True:
         try:
             link = await route.link(pool)
@@ -31,7 +31,7 @@ async def listen(
                 (reply,) = await link.send(pack(("SSUBSCRIBE", channel)))
                 if isinstance(reply, ErrorReply):
                     raise error_from_reply(reply)
-                retries.reset()
+                retries.note_success()
                 on_change(True)
                 await asyncio.wait([link.closed])
             finally:

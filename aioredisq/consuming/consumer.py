@@ -94,7 +94,7 @@ class Consumer:
 
     async def settle_down(self) -> None:
         """After a taker has gone: Redis gets its settlements, and claims nothing more for it."""
-        if self.is_leaving or self._store.endpoint.is_down:
+        if self.is_leaving or self._store.route.is_down:
             return
         with suppress(QueueError, TimeoutError):
             async with asyncio.timeout(_PARTING_TIME):

@@ -54,7 +54,7 @@ class Heartbeat:
         self.beat_within(seconds + spread)
 
     async def run(self) -> None:
-        retries = Retries(self._store.route)
+        retries = Retries(self._store.route, "heartbeat")
         while True:
             if self.is_subscribed is None:  # without it, only the lease would show our death
                 await self._wake.wait()
@@ -63,7 +63,7 @@ class Heartbeat:
             else:
                 try:
                     await self._beat()
-                    retries.reset()
+                    retries.note_success()
                 except Setback as setback:
                     self._next_at = 0
                     await retries.after(setback)

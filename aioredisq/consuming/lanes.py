@@ -108,7 +108,7 @@ class Lanes:
                 await self.exchange(needed, ahead)
 
     async def run_blocking(self) -> None:
-        retries = Retries(self._store.route)
+        retries = Retries(self._store.route, "block")
         while True:
             needed, _ = self._demand()
             if not needed or not self._is_drained or self._is_claiming:
@@ -133,7 +133,7 @@ class Lanes:
                     raise
                 continue
             self._parked = None
-            retries.reset()
+            retries.note_success()
             if switches.is_metering:
                 metrics.add(metrics.IDLE_TIME, self._store.name, self._loop.time() - blocked_at)
             self._accept(number, reply, nudges)

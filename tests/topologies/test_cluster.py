@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from redis.asyncio import RedisCluster
 
-from aioredisq import ConfigurationError, Queue, check_server, list_queues
+from aioredisq import ConfigurationError, Queue, QueueError, check_server, list_queues
 from tests.support import Cluster, Proxy, TlsServer, eventually
 from tests.topologies.workload import (
     blocked_clients,
@@ -121,6 +121,19 @@ async def test_consumers_keep_their_documents_through_migration_and_failover():
                 assert await first.wait_for(ids[1]) == -2
                 assert await first.push_and_wait(3, timeout=15) == -3
         assert sorted(started) == [1, 2, 3]
+
+
+async def test_a_healthy_shard_does_not_end_the_outage_of_another(caplog):
+    with Cluster(replicas=0, cluster_require_full_coverage=False) as cluster:
+        lost, well = (Queue(name, int, url=cluster.url, reconnect_for=0.3) for name in "ba")
+        async with lost, well:
+            await asyncio.gather(lost.push(0), well.push(0))
+            cluster.primary("b").kill()
+            for doc in range(2):
+                with pytest.raises(QueueError, match="is unavailable"):
+                    await lost.push(doc)
+                await well.push(doc)
+    assert caplog.text.count("is unavailable") == 1
 
 
 async def test_failovers_lose_nothing(caplog):

@@ -1,0 +1,33 @@
+"""Logs each outage once, and its end."""
+
+import logging
+import time
+from collections.abc import Hashable
+
+from aioredisq.connection.faults import Setback
+from aioredisq.connection.topology import Topology
+
+logger = logging.getLogger("aioredisq")
+
+_QUIET_TIME = 15.0  # longer than one failed attempt takes
+
+
+class Outage:
+    """Redis may refuse only writes, or new connections, or one shard's keys. So an outage ends when
+    work that was refused succeeds, or, if nobody tries that again, after a quiet time."""
+
+    def __init__(self, topology: Topology) -> None:
+        self.refused: set[Hashable] = set()
+        self._topology = topology
+        self._refused_at = 0.0
+
+    def note_refusal(self, work: Hashable, setback: Setback) -> None:
+        if not self.refused:
+            logger.warning("Redis at %s is unavailable (%s); retrying", self._topology, setback)
+        self.refused.add(work)
+        self._refused_at = time.monotonic()
+
+    def note_success(self, work: Hashable) -> None:
+        if work in self.refused or time.monotonic() - self._refused_at > _QUIET_TIME:
+            self.refused.clear()
+            logger.info("Redis at %s is available again", self._topology)
