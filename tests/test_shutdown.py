@@ -279,6 +279,21 @@ async def test_closing_one_queue_spares_another_on_the_same_connections(queue, u
     assert await wait == "spared"
 
 
+@pytest.mark.parametrize("is_connected", [True, False])
+async def test_closing_lets_a_call_that_is_under_way_finish(queue, proxy, is_connected):
+    await queue.push(7, id="id")
+    queue = Queue("q", int, url=proxy.url)
+    if is_connected:
+        await queue.counts()
+    proxy.delay(0.02)
+    reading = asyncio.gather(queue.counts(), queue.status("id"))
+    await asyncio.sleep(0)
+    await queue.aclose()
+    counts, status = await reading
+    assert (counts.waiting, status.doc) == (1, 7)
+    await eventually(lambda: proxy.connections == 0)
+
+
 async def test_a_queue_that_is_dropped_unclosed_frees_its_connections(proxy):
     for doc in range(20):
         await Queue("q", int, url=proxy.url).push(doc)

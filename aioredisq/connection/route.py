@@ -108,23 +108,27 @@ class Route:
         """
         pool = pool or self.endpoint.commands
         started, retries = time.monotonic(), None
-        while True:
-            try:
-                link = self._idle_link(pool) or await self.link(pool)
-                if durable and self.needs_confirming():
-                    reply = await self._call_confirmed(link, command, args, durable)
+        self.endpoint.retain()  # so that closing the queue does not cut the call off
+        try:
+            while True:
+                try:
+                    link = self._idle_link(pool) or await self.link(pool)
+                    if durable and self.needs_confirming():
+                        reply = await self._call_confirmed(link, command, args, durable)
+                    else:
+                        reply = await command.run(link, args)
+                except Setback as setback:
+                    retries = retries or Retries(self, command.work, self.patience, started)
+                    await retries.after(setback)
+                except QueueError as error:
+                    if retries and retries.may_have_run:
+                        raise Unanswered(f"a reply was lost, and then: {error}") from error
+                    raise
                 else:
-                    reply = await command.run(link, args)
-            except Setback as setback:
-                retries = retries or Retries(self, command.work, self.patience, started)
-                await retries.after(setback)
-            except QueueError as error:
-                if retries and retries.may_have_run:
-                    raise Unanswered(f"a reply was lost, and then: {error}") from error
-                raise
-            else:
-                self.note_success(command.work)
-                return reply
+                    self.note_success(command.work)
+                    return reply
+        finally:
+            self.endpoint.release()
 
     def note_refusal(self, work: Hashable, setback: Setback) -> None:
         self.is_down = True
