@@ -22,6 +22,8 @@ Answer: TypeAlias = tuple[bytes, int]
 
 _Request: TypeAlias = tuple[Sequence[Any], int, int, "asyncio.Future[Answer]"]
 
+_CALLER_TIME = 8e-6  # about what one caller's turn costs, in Python and Redis together
+
 
 class Batcher:
     """Sends one numbered batch at a time, in the order of submission."""
@@ -68,6 +70,7 @@ class Batcher:
             while self._requests:
                 batch, args = self._next_batch()
                 self._number += 1
+                sent_at = self._loop.time()
                 try:
                     reply = await self._send(self._name, self._number, args) if args else b""
                 except Exception as error:
@@ -75,15 +78,24 @@ class Batcher:
                     if isinstance(error, RedisUnavailable):
                         self._fail_the_rest(error)
                     continue
-                for future, offset in batch:
-                    if not future.done():
-                        future.set_result((reply, offset))
-                if len(batch) > len(self._requests):
-                    await asyncio.sleep(0)  # those callers are likely to be right back
+                awaited = self._callers_to_await(len(batch), self._loop.time() - sent_at)
+                if awaited:
+                    _answer(batch[:awaited], reply)
+                    await asyncio.sleep(0)
+                _answer(batch[awaited:], reply)
         finally:
             self.is_busy = False
             for future in [future for future, _ in batch] + self._take_all():
                 future.cancel()
+
+    def _callers_to_await(self, answered: int, round_trip: float) -> int:
+        """Callers tend to come right back. Over a slow link, all should be in the next batch. Over
+        a fast one, half should: Redis then serves one half while the other half runs."""
+        queued = len(self._requests)
+        if answered <= queued:
+            return 0
+        is_fast = round_trip < (answered + queued) * _CALLER_TIME
+        return (answered - queued) // 2 if is_fast else answered
 
     def _next_batch(self) -> tuple[list[tuple["asyncio.Future[Answer]", int]], list[Any]]:
         requests, batch, total_count, total_size = self._requests, [], 0, 0
@@ -111,6 +123,12 @@ class Batcher:
         futures = [request[-1] for request in self._requests]
         self._requests.clear()
         return futures
+
+
+def _answer(batch: list[tuple["asyncio.Future[Answer]", int]], reply: bytes) -> None:
+    for future, offset in batch:
+        if not future.done():
+            future.set_result((reply, offset))
 
 
 def _fail(futures: list["asyncio.Future[Answer]"], error: Exception) -> None:
