@@ -68,7 +68,7 @@ class Lanes:
     @property
     def has_more(self) -> bool:
         """Whether a claim sent now could be expected to bring documents."""
-        return not self._is_drained and self._may_claim()
+        return not self._is_drained and self._may_claim() and self._is_open()
 
     @property
     def is_parked(self) -> bool:
@@ -94,7 +94,8 @@ class Lanes:
     async def run_active(self) -> None:
         outbox = self._outbox
         while True:
-            needed, ahead = self._demand()
+            # A settlement may open a closed queue, so a claim goes along with it.
+            needed, ahead = self._demand() if self.has_unsent or self._is_open() else (0, 0)
             if self._is_drained:
                 needed, ahead = min(needed, outbox.freed_keys), 0
             outbox.freed_keys = 0
@@ -111,7 +112,7 @@ class Lanes:
         retries = Retries(self._store.route, "block")
         while True:
             needed, _ = self._demand()
-            if not needed or not self._is_drained or self._is_claiming:
+            if not needed or not self._is_drained or self._is_claiming or not self._is_open():
                 await self._wake_blocking.wait()
                 continue
             number = self._parked = self._next_number()
@@ -203,10 +204,10 @@ class Lanes:
 
     def _may_claim(self) -> bool:
         holdings = self._holdings
-        return (
-            not holdings.isolation.suspect
-            and self._closed_until <= self._loop.time() <= holdings.safe_until
-        )
+        return not holdings.isolation.suspect and self._loop.time() <= holdings.safe_until
+
+    def _is_open(self) -> bool:
+        return self._closed_until <= self._loop.time()
 
     def _is_wanted(self) -> bool:
         return any(not taker.is_stopped for taker in self._takers)
@@ -248,6 +249,7 @@ class Lanes:
             is_wanted = self._is_wanted() and term == self._holdings.term
             self._holdings.add(reply.stamp, claimed, revoked, is_wanted=is_wanted)
         if nudges is not None:
+            self._closed_until = 0
             if reply.wait == NOT_A_MEMBER:
                 self._holdings.safe_until = 0
                 self._request_audit()

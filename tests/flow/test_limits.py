@@ -114,6 +114,19 @@ async def test_consumers_that_a_limit_holds_back_do_not_spin(server, new_queue, 
         assert (await queue.counts()).waiting == 19
 
 
+async def test_a_queue_at_max_running_settles_and_claims_in_one_round_trip(server, new_queue):
+    queue, handled = new_queue(max_running=1), []
+
+    async def handler(doc):
+        handled.append(server.info("commandstats")["cmdstat_evalsha"]["calls"])
+        if len(handled) == 200:
+            queue.stop()
+
+    await queue.push_many(range(200))
+    await queue.consume(handler, concurrency=5)
+    assert handled[-1] - handled[0] < 250
+
+
 async def test_a_throttle_costs_no_attempt_and_keeps_the_order(new_queue, queue, key):
     await queue.push_many([1, 2], key=key)
     delivery = await queue.receive(5)

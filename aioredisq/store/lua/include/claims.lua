@@ -94,5 +94,10 @@ local function claim(stamp, needed, ahead)
   tally.running = tally.running + count / 3
   spend_allowance(count / 3)
   advance_keys(salvage)
-  return claimed, references[1] and tally.ready > 0 and MORE or EMPTY
+  if not references[1] or tally.ready == 0 then
+    return claimed, EMPTY
+  elseif allowed < needed then -- a limit cut the claim short, so the next would be refused
+    return claimed, select(2, allowance(needed, 0))
+  end
+  return claimed, MORE
 end

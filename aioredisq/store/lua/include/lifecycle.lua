@@ -82,7 +82,7 @@ local function outcome_size(doc)
   end
   if has(doc, ERROR + PROGRESS) then
     for _, kind in ipairs({ ERROR, PROGRESS }) do
-      size = size + call('HSTRLEN', ATTACHMENTS, string.char(kind) .. doc.id)
+      size = size + (has(doc, kind) and call('HSTRLEN', ATTACHMENTS, string.char(kind) .. doc.id) or 0)
     end
   end
   return size
