@@ -49,7 +49,6 @@ class BulkPush(Generic[T]):
         self._timeout = timeout
         self._overhead = weight_of_parents(options)
         self._priority = options.priority
-        options.plain = options.plain and not priority
         self._options = cache(
             lambda priority, chained: encode(
                 msgspec.structs.replace(options, priority=priority, chained=chained)

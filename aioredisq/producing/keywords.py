@@ -64,13 +64,13 @@ def push_options(
         options.if_exists = check_choice("if_exists", if_exists, choices)
     if (seconds := to_limit("expires", expires)) is not None:
         options.expires = to_millis(seconds)
-    if priority != 0:
-        options.priority = check_priority(priority)
     if depends_on is not None:
         options.depends_on = _check_dependencies(depends_on) or None
         if options.depends_on and if_exists == "follow":
             raise ValueError('depends_on= cannot be combined with if_exists="follow"')
     options.plain = options == PushOptions(label)
+    if priority != 0:
+        options.priority = check_priority(priority)
     return options
 
 

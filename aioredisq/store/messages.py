@@ -25,7 +25,7 @@ encode = msgspec.msgpack.Encoder().encode
 class PushOptions(msgspec.Struct, omit_defaults=True):
     label: str  # the codec's letter, then any trace context
     chosen_id: bool = False
-    plain: bool = False  # it has a generated id and, but for a waiter, no options
+    plain: bool = False  # it has a generated id and, but for a priority and a waiter, no options
     if_exists: str = "raise"
     delay: int | None = None
     at: int | None = None

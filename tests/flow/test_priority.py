@@ -60,3 +60,23 @@ async def test_other_priorities_are_refused(queue, priority):
         await queue.push(1, priority=priority)
 
     assert (await queue.counts()).waiting == 0
+
+
+async def test_pushes_with_and_without_the_short_cut_are_stored_alike(make_queue):
+    """Any `if_exists` sends a push through all of push.lua."""
+    choose = random.Random(2).choice
+    docs = [[n, choose([-1, 0, 0, 4]), choose([None, *"abcdef"])] for n in range(60)]
+
+    async def outcome(if_exists):
+        queue = make_queue(if_exists)
+        for start in range(0, len(docs), 6):
+            await queue.push_many(
+                docs[start : start + 6],
+                priority=lambda doc: doc[1],
+                key=lambda doc: doc[2],
+                if_exists=if_exists,
+            )
+        listed = [(it.doc, it.key, it.priority) for it in await queue.list("waiting")]
+        return listed, (await queue.counts()).ready, await drain(queue)
+
+    assert await outcome("raise") == await outcome("ignore")

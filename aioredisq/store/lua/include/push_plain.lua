@@ -1,7 +1,8 @@
--- push.lua's short cut for a batch of documents with generated ids and no options but a key
--- or a waiter. It stores what `create` would, without building the documents as tables, and ends
--- the script before the functions of the other features are built.
+-- push.lua's short cut for a batch of documents with generated ids and no options but a key, a
+-- priority or a waiter. It stores what `create` would, without building the documents as tables,
+-- and ends the script before the functions of the other features are built.
 --#include layout
+--#include ranks
 
 local function is_plain_batch()
   local has_keys, checked = false, nil
@@ -15,30 +16,36 @@ local function is_plain_batch()
   return not (has_keys and settings.key_concurrency), has_keys
 end
 
--- `line_up(id, key, seq)` returns a keyed document's place, and whether it is admitted.
+-- `line_up(id, key, seq, priority)` returns a keyed document's place, and whether it is admitted.
 local function push_plain(line_up)
-  local args, floor, seq, count, ready = ARGV, tally.seq, tally.seq, 0, 0
+  local args, floor, seq, count, listed = ARGV, tally.seq, tally.seq, 0, 0
   local fields, references = { 'HSET', DOCS }, { 'RPUSH', READY }
   for at = FIRST, #args, STRIDE do
     local id, key, options = args[at], args[at + 1], decoded_options[args[at + 2]]
     local flags, place, is_ready, label = WAS_WAITING, '', true, options.label
-    local body = args[at + 3]
+    local body, priority = args[at + 3], options.priority or 0
     seq, count = seq + 1, count + 1
     if #body > INLINE_BYTES or #body == STUB_SIZE then
       body, flags = place_body(id, body, flags)
     end
     if key ~= '' then
-      place, is_ready = line_up(id, key, seq)
+      place, is_ready = line_up(id, key, seq, priority)
       flags = is_ready and flags + ADMITTED or flags
     end
     fields[2 * count + 1] = id
     fields[2 * count + 2] = pack(
-      RECORD_WRITING, WAITING, flags, 0, 0, 0, seq, now, now, now, 0,
+      RECORD_WRITING, WAITING, flags, 0, priority, 0, seq, now, now, now, 0,
       #key, key, #place, place, #label, label, body
     )
     if is_ready then
-      ready = ready + 1
-      references[ready + 2] = pack(REFERENCE_WRITING, seq, #key, key, #place, place, id)
+      local reference = pack(REFERENCE_WRITING, seq, #key, key, #place, place, id)
+      if priority == 0 then
+        listed = listed + 1
+        references[listed + 2] = reference
+      else
+        tally.ready = tally.ready + 1
+        add_ranked(reference, priority, seq)
+      end
     end
     if options.watcher then
       tally.watched = tally.watched + 1
@@ -46,10 +53,12 @@ local function push_plain(line_up)
     end
   end
   redis.call(unpack(fields))
-  if ready > 0 then
+  if listed > 0 then
     redis.call(unpack(references))
+  else
+    ring_bell()
   end
-  tally.seq, tally.ready, tally[READY] = seq, tally.ready + ready, tally[READY] + ready
+  tally.seq, tally.ready, tally[READY] = seq, tally.ready + listed, tally[READY] + listed
   tally[WAITING] = tally[WAITING] + count
   return string.rep('s', count) .. pack('>I7', floor)
 end
@@ -83,12 +92,12 @@ end
 
 if is_plain then
   load_pushed_keys()
-  local verdicts = push_plain(function(id, name, seq)
+  local verdicts = push_plain(function(id, name, seq, priority)
     local key, place = touch_key(name), pack('>I7', seq)
     write('ZADD', LINES, '0', key.prefix .. place .. id)
     key[WAITING] = key[WAITING] + 1
     if is_sole_candidate(key) then
-      key.admitted, key.cap, key.frontier = 1, 0, seq
+      key.admitted, key.cap, key.frontier = 1, priority, seq
       return place, true
     end
     return place, false

@@ -1,27 +1,20 @@
 -- The documents that could be claimed now.
 --
--- READY is a list of references at priority 0. RANKED is a sorted set of the others, each behind
--- a level byte and a turn number. BLMOVE takes from READY to LANDING only to wake a consumer: the
--- next claim or heartbeat, anyone's, moves the entry back.
+-- READY is a list of references at priority 0, and RANKED has the others. BLMOVE takes from READY
+-- to LANDING only to wake a consumer: the next claim or heartbeat, anyone's, moves the entry back.
 --#include documents
+--#include ranks
 
-local BELL = '' -- stands in READY for work in RANKED, since consumers block on READY alone
-local RANK_SIZE = 8
 local returned = {}
 local had_ranked = tally.ranked > 0
 local sweep_depth = 0 -- how far to look for withdrawn entries at the heads
-
-local function rank_of(priority, turn)
-  return pack('>BI7', 9 - priority, turn)
-end
 
 local function enqueue(doc)
   tally.ready = tally.ready + 1
   if doc.priority == 0 then
     append(READY, reference_to(doc))
   else
-    tally.ranked = tally.ranked + 1
-    write('ZADD', RANKED, '0', rank_of(doc.priority, next_seq()) .. reference_to(doc))
+    add_ranked(reference_to(doc), doc.priority, next_seq())
   end
 end
 
@@ -30,8 +23,7 @@ local function enqueue_first(doc)
   if doc.priority == 0 then
     returned[#returned + 1] = { doc.seq, reference_to(doc) }
   else
-    tally.ranked = tally.ranked + 1
-    write('ZADD', RANKED, '0', rank_of(doc.priority, 0) .. reference_to(doc))
+    add_ranked(reference_to(doc), doc.priority, 0)
   end
 end
 
@@ -99,7 +91,5 @@ local function tidy_ready()
   elseif tally.withdrawn > 0 and sweep_depth > 0 then
     drop_withdrawn_heads(math.min(sweep_depth, tally.withdrawn, 500))
   end
-  if tally.ranked > 0 and call('LLEN', READY) == 0 then
-    append(READY, BELL)
-  end
+  ring_bell()
 end
