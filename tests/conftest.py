@@ -1,12 +1,21 @@
 import asyncio
 import inspect
+import os
 from contextlib import AsyncExitStack
 from typing import Any
 
 import pytest
 
 from aioredisq import Queue
+from aioredisq.testing import server as server_module
 from tests.support import Proxy, Server
+
+
+def pytest_configure():
+    """Each worker has ports of its own, so that none takes the port of another's stopped server."""
+    number = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    count = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    server_module._PORTS = server_module._PORTS[number % count :: count]
 
 
 @pytest.fixture(scope="session")
