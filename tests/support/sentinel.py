@@ -1,5 +1,7 @@
 """A primary, its replica and three sentinels."""
 
+from contextlib import suppress
+
 import redis
 
 from tests.support.assembly import Assembly
@@ -109,7 +111,13 @@ class SentinelGroup(Assembly):
 
     def settle(self):
         """Wait until the replica is in step and the sentinels could fail over to it."""
-        wait_until(self._is_settled)
+
+        def has_settled():
+            with suppress(redis.ConnectionError):  # a sentinel cuts the clients of a node it moves
+                return self._is_settled()
+            return False
+
+        wait_until(has_settled)
 
     def _other(self, node):
         return self.nodes[1 - self.nodes.index(node)]

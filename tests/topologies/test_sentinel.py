@@ -1,8 +1,10 @@
 """Connecting through sentinels, and failing over without losing what was acknowledged."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
+import redis
 from redis.asyncio import Sentinel
 
 from aioredisq import AccessDenied, ConfigurationError, PushUncertain, Queue, check_server
@@ -106,9 +108,15 @@ async def test_forced_failover_with_a_second_replica_loses_nothing(group):
                     == ["ok", "ok"]
                 )
             )
+
+        def has_moved():
+            with suppress(redis.ConnectionError):  # the sentinel cuts its clients as it moves it
+                return second.info("replication")["master_port"] != old.port
+            return False
+
         async with traffic(group.url):
             await eventually(group._request_failover)
-            await eventually(lambda: second.info("replication")["master_port"] != old.port)
+            await eventually(has_moved)
 
 
 async def test_blocked_consumer_and_waiter_follow_the_switch():
