@@ -12,10 +12,11 @@ PRELUDE = """
 import asyncio, os, signal, sys, time
 from aioredisq import Queue
 
-queue = Queue("q", int)
+queue, has_started = Queue("q", int), asyncio.Event()
 
 async def forever(doc):
     print("started")
+    has_started.set()
     await asyncio.Event().wait()
 """
 
@@ -26,8 +27,7 @@ async def main():
     await (await queue.receive()).ack()
     tasks = [asyncio.create_task(queue.consume(forever, concurrency=2))]
     tasks.append(asyncio.create_task(queue.wait_for("never", allow_unknown=True)))
-    while not (await queue.counts()).processing:
-        pass
+    await has_started.wait()
     await asyncio.sleep(0.05)
 """
 

@@ -307,6 +307,7 @@ async def test_running_out_of_attempts_holds_the_key(queue):
 
 async def test_a_discarded_document_never_holds_its_key(url):
     async with Queue("q", int, url=url, discard_after=0.5) as queue:
+        await queue.receive(0)  # connected, so that the last document is claimed in time
         await queue.push_many([1, 2], key="k")
         await asyncio.sleep(0.55)
         await queue.push(3, key="k")

@@ -9,7 +9,7 @@ import pytest
 
 from aioredisq import Queue, State
 from tests.cli.support import ROOT, fail, get
-from tests.support import Server
+from tests.support import Server, eventually
 
 HOSTILE = "[bold]:smile:\x1b]0;title\x07\x9b2J\u202e\r\nend"
 SPELLED_OUT = r"[bold]:smile:\u001b]0;title\u0007\u009b2J\u202e\r\nend"
@@ -47,10 +47,11 @@ async def test_top_measures_throughput(cli, queue):
 
     await queue.push(0)
     async with queue.consuming(work):
-        outcome = await cli("top", "--json", "--count", 2, "--interval", "300ms")
+        await eventually(lambda: queue.list("done"))
+        outcome = await cli("top", "--json", "--count", 2, "--interval", "700ms")
     (first,), (second,) = (json.loads(line)["queues"] for line in outcome.out.splitlines())
     assert first["done_per_second"] is None
-    assert 0 < second["done_per_second"] <= (second["total_done"] - first["total_done"]) / 0.3
+    assert 0 < second["done_per_second"] <= (second["total_done"] - first["total_done"]) / 0.7
     assert rows(await cli("top", "orders", "--count", 1))[2][:2] == ["orders", "-"]
 
 
