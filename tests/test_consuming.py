@@ -306,7 +306,7 @@ async def test_a_timeout_cancels_the_handler_and_fails_the_attempt(url, wrap):
             raise
 
     async with (
-        Queue("q", int, url=url, timeout=0.2, retries=1, backoff=0) as queue,
+        Queue("q", int, url=url, timeout=0.5, retries=1, backoff=0) as queue,
         queue.consuming(wrap(handler)),
     ):
         status = await failed(queue, await queue.push(1))
