@@ -108,8 +108,12 @@ class Delivery(Generic[T, R]):
         ending = verdict("throttle", to_seconds("seconds", seconds))
 
         def settle() -> None:
-            self._claim.end(ending)
-            self._claim.holdings.hold_back()
+            claim, hold_back = self._claim, self._claim.holdings.hold_back
+            assert claim.confirmation
+            claim.end(ending)
+            hold_back()
+            # The throttle may leave behind a full batch, whose claim Redis will still serve.
+            claim.confirmation.add_done_callback(lambda _: hold_back())
 
         await self._settle(settle)
 
