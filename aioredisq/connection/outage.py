@@ -14,7 +14,7 @@ _QUIET_TIME = 15.0  # longer than one failed attempt takes
 
 class Outage:
     """Redis may refuse only writes, or new connections, or one shard's keys. So an outage ends when
-    work that was refused succeeds, or, if nobody tries that again, after a quiet time."""
+    a refused write succeeds, or all that was refused does, or else after a quiet time."""
 
     def __init__(self, topology: Topology) -> None:
         self.refused: set[Hashable] = set()
@@ -27,7 +27,10 @@ class Outage:
         self.refused.add(work)
         self._refused_at = time.monotonic()
 
-    def note_success(self, work: Hashable) -> None:
-        if work in self.refused or time.monotonic() - self._refused_at > _QUIET_TIME:
+    def note_success(self, work: Hashable, *, is_write: bool) -> None:
+        was_refused = work in self.refused
+        self.refused.discard(work)
+        is_quiet = time.monotonic() - self._refused_at > _QUIET_TIME
+        if not self.refused or (was_refused and is_write) or is_quiet:
             self.refused.clear()
             logger.info("Redis at %s is available again", self._topology)

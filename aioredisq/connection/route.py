@@ -46,9 +46,9 @@ class Retries:
         self._started = started
         self._count = 0
 
-    def note_success(self) -> None:
+    def note_success(self, *, is_write: bool) -> None:
         self._count = 0
-        self._route.note_success(self._work)
+        self._route.note_success(self._work, is_write=is_write)
 
     async def after(self, setback: Setback) -> None:
         endpoint = self._route.endpoint
@@ -125,7 +125,7 @@ class Route:
                         raise Unanswered(f"a reply was lost, and then: {error}") from error
                     raise
                 else:
-                    self.note_success(command.work)
+                    self.note_success(command.work, is_write=command.is_write)
                     return reply
         finally:
             self.endpoint.release()
@@ -134,10 +134,10 @@ class Route:
         self.is_down = True
         self._outage.note_refusal((self.slot, work), setback)
 
-    def note_success(self, work: Hashable) -> None:
+    def note_success(self, work: Hashable, *, is_write: bool) -> None:
         self.is_down = False
         if self._outage.refused:
-            self._outage.note_success((self.slot, work))
+            self._outage.note_success((self.slot, work), is_write=is_write)
 
     async def link(self, pool: Pool) -> Link:
         if self.endpoint.is_closed:

@@ -11,6 +11,7 @@ from aioredisq.connection.link import Link, pack
 class Script:
     def __init__(self, source: str) -> None:
         self.source = source
+        self.is_write = "no-writes" not in source.partition("\n")[0]
         self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
@@ -18,6 +19,7 @@ class Command:
     """Its arguments are the whole command."""
 
     work = "command"  # the same for commands that Redis would refuse alike
+    is_write = False
 
     def send(self, link: Link, args: tuple[Any, ...]) -> Awaitable[list[Any]]:
         """The result is a list of one reply."""
@@ -36,7 +38,7 @@ class BoundScript(Command):
     """A script with its keys. They never change, so they are packed once."""
 
     def __init__(self, script: Script, keys: Sequence[str]) -> None:
-        self.work = script.sha
+        self.work, self.is_write = script.sha, script.is_write
         self._script = script
         self._keys = keys
         self._head_size = 3 + len(keys)

@@ -31,7 +31,7 @@ async def listen(
                 (reply,) = await link.send(pack(("SSUBSCRIBE", channel)))
                 if isinstance(reply, ErrorReply):
                     raise error_from_reply(reply)
-                retries.note_success()
+                retries.note_success(is_write=False)
                 on_change(True)
                 await asyncio.wait([link.closed])
             finally:

@@ -28,6 +28,7 @@ class Heartbeat:
         """`on_beat` also learns whether the lease was in doubt until then."""
         lease = holdings.options.lease
         self.is_subscribed: bool | None = None  # until the first attempt
+        self.may_have_joined = False
         self._name = name
         self._store = store
         self._holdings = holdings
@@ -63,7 +64,7 @@ class Heartbeat:
             else:
                 try:
                     await self._beat()
-                    retries.note_success()
+                    retries.note_success(is_write=True)
                 except Setback as setback:
                     self._next_at = 0
                     await retries.after(setback)
@@ -77,6 +78,7 @@ class Heartbeat:
         had_setback = self._note_setbacks()
         was_away = sent_at - self._last_sent_at > 1.5 * self._interval and not had_setback
         self._last_sent_at, self._next_at = sent_at, sent_at + self._interval
+        self.may_have_joined = self._has_beaten or not self._store.route.is_down
         beat = await self._store.heartbeat(
             self._name,
             interval=self._interval,

@@ -134,7 +134,7 @@ class Lanes:
                     raise
                 continue
             self._parked = None
-            retries.note_success()
+            retries.note_success(is_write=True)
             if switches.is_metering:
                 metrics.add(metrics.IDLE_TIME, self._store.name, self._loop.time() - blocked_at)
             self._accept(number, reply, nudges)

@@ -94,8 +94,8 @@ class Feed:
             while not self._is_stopped():
                 with suppress(RedisUnavailable):  # the connection layer has logged it
                     await self._check_database(ruby, store)
-                    await store.register()
-                    await self._keep_moving(source, promoters)
+                    if await store.register():
+                        await self._keep_moving(source, promoters)
         except QueueClosed:
             if not self._is_stopped():
                 raise

@@ -18,7 +18,7 @@ from aioredisq.connection.scripts import BoundScript
 from aioredisq.connection.subscription import listen
 from aioredisq.documents import ConsumerInfo, Counts, State
 from aioredisq.durations import millis_to_moment, to_millis
-from aioredisq.errors import QueueError, QueueFull
+from aioredisq.errors import QueueError, QueueFull, RedisUnavailable
 from aioredisq.options import Options
 from aioredisq.store.keys import queue_keys
 from aioredisq.store.messages import MAX_BATCH, encode_settings
@@ -96,9 +96,14 @@ class Store:
     async def close(self) -> None:
         await self._hold.aclose()
 
-    async def register(self) -> None:
-        with suppress(QueueError):  # whatever is wrong, the call that matters will say so
+    async def register(self) -> bool:
+        """Never raises: whatever is wrong, the call that matters will say so. Returns whether
+        Redis could be reached."""
+        try:
             await self._registry.add(self.name)
+        except QueueError as error:
+            return not isinstance(error, RedisUnavailable)
+        return True
 
     async def is_full(self) -> bool:
         try:
@@ -191,7 +196,8 @@ class Store:
         return [Run(*run) for run in await self._scan("runs_of", consumer)]
 
     async def leave(self, consumer: str) -> None:
-        while not await self._call(self._scripts["leave"], (consumer,)):
+        pool = self.endpoint.heartbeats  # behind any heartbeat that is still on the wire
+        while not await self._call(self._scripts["leave"], (consumer,), pool=pool):
             pass
 
     # Reading

@@ -42,7 +42,7 @@ class Upload(Command):
     """A script call whose arguments at `positions` are uploaded."""
 
     def __init__(self, script: BoundScript, hash_key: str, positions: list[int]) -> None:
-        self.work = script.work
+        self.work, self.is_write = script.work, script.is_write
         self._script = script
         self._hash_key = hash_key
         self._positions = positions
