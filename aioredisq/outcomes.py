@@ -1,12 +1,12 @@
 """The calls that wait for a document's outcome."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from aioredisq.codec import Codec
 from aioredisq.documents import Failure, R, State
 from aioredisq.durations import Duration, to_limit
-from aioredisq.errors import DocumentCancelled, DocumentFailed, QueueError
+from aioredisq.errors import DocumentCancelled, DocumentFailed, QueueClosed, QueueError
 from aioredisq.names import check_name
 from aioredisq.session import Session
 from aioredisq.store.messages import PushOptions
@@ -45,7 +45,10 @@ async def push_and_wait(
     """The push itself registers the waiter, so a small result costs no further round trip."""
     id, key, options, body = document
     deadline = None if timeout is None else session.loop.time() + timeout
-    with Watch(session.waiters, id, OUTCOME, False, True) as watch:
+    with (
+        session.producer.long_call() if cancel else nullcontext(),
+        Watch(session.waiters, id, OUTCOME, False, True) as watch,
+    ):
         options.watcher = session.waiters.token
         watch.missed_news |= options.expires is not None
         push = session.producer.push_traced(id, key, options, body, timeout)
@@ -56,7 +59,7 @@ async def push_and_wait(
             watch.pushed(None if reply is None else int.from_bytes(reply[-7:]) + 1)
             while not (snapshot := await watch.next(deadline)).state.is_final:
                 pass
-        except (TimeoutError, asyncio.CancelledError):
+        except (TimeoutError, QueueClosed, asyncio.CancelledError):
             if pushing:
                 await finish(_cancel_if_stored(session, id, pushing), "cancel")
             raise

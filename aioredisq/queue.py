@@ -49,11 +49,11 @@ from aioredisq.producing.keywords import (
 )
 from aioredisq.recurring import Rule, add_schedule, page_of_schedules
 from aioredisq.session import Session
+from aioredisq.sessions import Sessions
 from aioredisq.store.keys import check_prefix
 from aioredisq.store.messages import encode
 from aioredisq.store.store import Store
 from aioredisq.sync import SyncQueue
-from aioredisq.tasks import finish, spawn
 from aioredisq.telemetry import switches
 
 _ROOM_TIMEOUT = 30.0
@@ -151,7 +151,7 @@ class Queue(Generic[T, R]):
             allow_eviction=allow_eviction,
             reconnect_for=to_seconds("reconnect_for", reconnect_for, least=0.1),
         )
-        self._sessions: dict[asyncio.AbstractEventLoop, Session] = {}
+        self._sessions = Sessions()
         self._stops = 0
         _queues.add(self)
 
@@ -268,8 +268,8 @@ class Queue(Generic[T, R]):
         cancel: bool = False,
         **keywords: Unpack[PushKeywords],
     ) -> R:
-        """`push`, then `wait_for`. With `cancel`, a caller that times out or is cancelled also
-        cancels the document."""
+        """`push`, then `wait_for`. With `cancel`, the document is cancelled if the caller times
+        out or is cancelled, or the queue closes."""
         options = push_options(self._documents.label, id is not None, **keywords)
         id = new_token() if id is None else check_name("id", id)
         snapshot = await outcomes.push_and_wait(
@@ -339,7 +339,7 @@ class Queue(Generic[T, R]):
         """The next delivery, or None at the timeout or a `stop`. Like every consumer it waits out
         an outage, so None does not prove that the queue is empty."""
         patience = to_limit("timeout", timeout)
-        deliveries = await receive(self._session().consumer(), 1, 1, patience)
+        deliveries = await receive(self._consumer(), 1, 1, patience)
         return deliveries[0] if deliveries else None
 
     async def receive_many(
@@ -350,7 +350,7 @@ class Queue(Generic[T, R]):
         check_count("max_size", max_size, most=_MAX_BATCH_SIZE)
         patience = to_limit("max_wait", max_wait)
         least = 1 if max_wait is None else max_size
-        return await receive(self._session().consumer(), least, max_size, patience)
+        return await receive(self._consumer(), least, max_size, patience)
 
     def consume(
         self,
@@ -405,8 +405,7 @@ class Queue(Generic[T, R]):
         `grace` (25 s) is cancelled and returned. Safe in any thread, and in a signal handler."""
         seconds = to_seconds("grace", grace)
         self._stops += 1
-        for session in builtins.list(self._sessions.values()):
-            session.stop(seconds)
+        self._sessions.stop(seconds)
 
     # Inspecting
 
@@ -493,56 +492,35 @@ class Queue(Generic[T, R]):
     async def aclose(self, grace: Duration = _GRACE) -> None:
         """`stop`, wait for what is running, and close this event loop's connections. Using the
         queue again opens new ones."""
-        seconds, loop = to_seconds("grace", grace), asyncio.get_running_loop()
+        seconds = to_seconds("grace", grace)
         self._stops += 1
-        if session := self._sessions.get(loop):
-            if session.is_handler(closer := asyncio.current_task()):
-                session.stop(seconds)
-                spawn(self._close(session, seconds, None), "close")  # it waits for this handler
-            else:
-                await finish(self._close(session, seconds, closer), "close")
+        await self._sessions.close(seconds)
 
     async def __aenter__(self) -> Self:
         """The end of the outermost block closes the queue, unless other code was using it before
         that block and still is."""
-        session = self._session()
-        if not session.entered:
-            session.is_borrowed = session.is_in_use
-        session.entered += 1
+        self._session()  # so that a bad $REDIS_URL is refused here
+        self._sessions.enter_block()
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if session := self._sessions.get(asyncio.get_running_loop()):
-            session.entered = max(session.entered - 1, 0)
-            if not session.entered and not (session.is_borrowed and session.is_in_use):
-                await self.aclose(_GRACE if kind is None or issubclass(kind, Exception) else 0)
-
-    async def _close(
-        self, session: Session, grace: float, closer: asyncio.Task[Any] | None
-    ) -> None:
-        await session.close_consumers(grace, closer)  # their handlers may still use the queue
-        if self._sessions.get(session.loop) is session:
-            del self._sessions[session.loop]
-        await session.close()
+        if self._sessions.leave_block():
+            await self.aclose(_GRACE if kind is None or issubclass(kind, Exception) else 0)
 
     def _session(self) -> Session:
-        loop = asyncio.get_running_loop()
-        try:
-            return self._sessions[loop]
-        except KeyError:
-            for other in builtins.list(self._sessions):
-                if other.is_closed():
-                    self._sessions.pop(other, None)
+        if session := self._sessions.current.get(asyncio.get_running_loop()):
+            return session
         store = Store(self._address, self.prefix, self.name, self._options)
-        session = self._sessions[loop] = Session(
-            store, self._options, self._documents, self._results
-        )
-        return session
+        return self._sessions.add(Session(store, self._options, self._documents, self._results))
+
+    def _consumer(self) -> Consumer:
+        self._sessions.pass_over_closing()
+        return self._session().consumer()
 
     def _consumer_until_stopped(self) -> Callable[[], Consumer | None]:
         """A `stop` applies from the moment a consumer is asked for, not from its first step."""
         stops = self._stops
-        return lambda: self._session().consumer() if self._stops == stops else None
+        return lambda: self._consumer() if self._stops == stops else None
 
     def _pool_opener(
         self,
@@ -564,7 +542,7 @@ async def _run(open_pool: Callable[[], Pool | None]) -> None:
 def _leave_sessions_to_parent() -> None:
     for queue in builtins.list(_queues):
         _inherited.append(queue._sessions)  # finalising them here could disturb the parent's loop
-        queue._sessions = {}
+        queue._sessions = Sessions()
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from aioredisq.telemetry import switches
 from aioredisq.waiting import Waiters
 
 _HEALTH_TIMEOUT = 2.0
+_PARTING_TIME = 3.0
 
 
 class Session:
@@ -31,8 +33,6 @@ class Session:
         self.operator = Operator(store)
         self.waiters = Waiters(store)
         self.loop = asyncio.get_running_loop()
-        self.entered = 0  # how many `async with` blocks share it
-        self.is_borrowed = False  # whether it was already in use when the first of them began
         self._options = options
         self._documents = documents
         self._results = results
@@ -92,12 +92,20 @@ class Session:
             loops["waiters"] = not self.waiters.task.done()
         return Health(is_answering, loops, error)
 
-    async def close_consumers(self, grace: float, closer: "asyncio.Task[Any] | None") -> None:
+    async def close_consumers(self, deadline: float, closer: "asyncio.Task[Any] | None") -> None:
         for consumer in list(self._consumers):
-            await close_consumer(consumer, self.loop.time() + grace, closer)
+            await close_consumer(consumer, deadline, closer)
 
-    async def close(self) -> None:
-        await self.producer.flush()
-        await self.operator.flush()
+    async def close(self, deadline: float) -> None:
+        """Calls that are under way get until the deadline, or a few seconds if that is longer."""
+        deadline = max(deadline, self.loop.time() + _PARTING_TIME)
+        self.producer.is_closing = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await self.producer.flush()
         await self.waiters.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await self.producer.await_long_calls()
+                await self.operator.flush()
         await self.store.close()

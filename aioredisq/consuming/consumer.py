@@ -161,7 +161,7 @@ class Consumer:
         while self.lanes.has_unsent:
             await self.lanes.exchange()
         # Keys whose code still runs stay ours until the lease ends.
-        if self._has_joined and not any(
+        if self._heartbeat.may_have_joined and not any(
             it.key and it.may_be_running for it in self.holdings.lingering
         ):
             await self._store.leave(self.name)

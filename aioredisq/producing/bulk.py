@@ -61,13 +61,14 @@ class BulkPush(Generic[T]):
         self._sending: asyncio.Task[None] | None = None
 
     async def run(self, docs: Iterable[T] | AsyncIterable[T]) -> list[str]:
-        if not switches.is_tracing:
-            return await self._run(docs)
-        with traces.sending(self._producer.queue) as (span, carrier):
-            self._template.label += carrier
-            ids = await self._run(docs)
-            span.set_attribute("messaging.batch.message_count", len(ids))
-            return ids
+        with self._producer.long_call():
+            if not switches.is_tracing:
+                return await self._run(docs)
+            with traces.sending(self._producer.queue) as (span, carrier):
+                self._template.label += carrier
+                ids = await self._run(docs)
+                span.set_attribute("messaging.batch.message_count", len(ids))
+                return ids
 
     async def _run(self, docs: Iterable[T] | AsyncIterable[T]) -> list[str]:
         """Whatever goes wrong, the documents before that one are stored and none after it."""

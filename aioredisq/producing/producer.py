@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from aioredisq.errors import (
     DuplicateDocument,
     InvalidDocument,
     PushUncertain,
+    QueueClosed,
     QueueError,
     QueueFull,
     UnknownDocument,
@@ -37,7 +39,9 @@ def uncertain(error: Unanswered, ids: Sequence[str]) -> PushUncertain:
 class Producer:
     def __init__(self, store: Store) -> None:
         self.queue = store.name
+        self.is_closing = False
         self._store = store
+        self._long_calls: set[asyncio.Future[None]] = set()
         self._batcher = Batcher(self._send)
         self._turn_for_room = asyncio.Lock()
         self._waiting_for_room = 0
@@ -45,6 +49,20 @@ class Producer:
 
     async def flush(self) -> None:
         await self._batcher.flush()
+
+    @contextmanager
+    def long_call(self) -> Iterator[None]:
+        """Around a call of several steps, which closing the queue should wait for."""
+        self._long_calls.add(ended := asyncio.get_running_loop().create_future())
+        try:
+            yield
+        finally:
+            self._long_calls.remove(ended)
+            ended.set_result(None)
+
+    async def await_long_calls(self) -> None:
+        if self._long_calls:
+            await asyncio.wait(self._long_calls)
 
     async def push(
         self, args: tuple[str, str, bytes, bytes], timeout: float | None, size: int = 0
@@ -124,6 +142,8 @@ class Producer:
                         args, deadline, pause = rest, loop.time() + patience, 0.001
                     elif loop.time() >= deadline:
                         raise TimeoutError
+                    if self.is_closing:
+                        raise QueueClosed("the queue was closed while this push waited for room")
                     await asyncio.sleep(min(pause, deadline - loop.time()))
                     pause = min(2 * pause, _LONGEST_ROOM_POLL)
             finally:

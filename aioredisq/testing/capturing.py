@@ -63,8 +63,8 @@ class _Recorder(Generic[T]):
         await asyncio.sleep(0)  # as a real push does
         return bytes([STORED]) * len(pushes)
 
-    async def register(self) -> None:
-        pass
+    async def register(self) -> bool:
+        return True
 
     def _read(self, id: str, key: str, packed: bytes, body: bytes) -> Pushed[T]:
         options = msgspec.msgpack.decode(packed, type=PushOptions)
@@ -84,7 +84,6 @@ class _Recorder(Generic[T]):
 class _Session:
     def __init__(self, recorder: _Recorder[Any]) -> None:
         self.producer = Producer(cast(Any, recorder))
-        self.entered, self.is_in_use = 0, False  # for `async with queue`
         self._name = recorder.name
 
     def __getattr__(self, part: str) -> NoReturn:

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 from aioredisq.connection.address import Address
 from aioredisq.queue import Queue, _queues
+from aioredisq.sessions import Sessions
 
 _CLOSING_PATIENCE = 30.0
 
@@ -24,7 +25,7 @@ def redirect(url: str) -> Iterator[None]:
             patch.object(Address, "redirect", url),
         ):
             for queue in earlier:
-                queue._sessions = {}
+                queue._sessions = Sessions()
             try:
                 yield
             finally:
@@ -32,12 +33,12 @@ def redirect(url: str) -> Iterator[None]:
                     _close(queue)
     finally:
         for queue in list(_queues):
-            queue._sessions = earlier.get(queue, {})
+            queue._sessions = earlier.get(queue) or Sessions()
 
 
 def _close(queue: Queue[Any, Any]) -> None:
     """On each of its loops. A test's own loop stands still between fixtures, and may be reused."""
-    for loop in list(queue._sessions):
+    for loop in list(queue._sessions.current):
         if loop.is_running():
             asyncio.run_coroutine_threadsafe(queue.aclose(0), loop).result(_CLOSING_PATIENCE)
         elif not loop.is_closed():
