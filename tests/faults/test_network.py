@@ -97,7 +97,8 @@ async def test_cancelled_callers_strand_nothing_and_get_nobody_elses_reply(url, 
 
     async def consume():
         deliveries = queue.deliveries()
-        while True:
+        # In Python 3.11, `wait_for` swallows a cancellation that comes just as its call ends.
+        while not asyncio.current_task().cancelling():
             if delivery := await impatiently(anext(deliveries)):
                 seen.append(delivery.doc)
                 await impatiently(asyncio.shield(delivery.ack(delivery.doc)))
