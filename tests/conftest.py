@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import inspect
 import os
 from contextlib import AsyncExitStack
@@ -16,6 +17,12 @@ def pytest_configure():
     number = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     count = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
     server_module._PORTS = server_module._PORTS[number % count :: count]
+
+
+def pytest_collection_finish():
+    """Searching every module and test for garbage would stall a test for over 100 ms."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
