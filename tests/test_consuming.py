@@ -75,6 +75,22 @@ async def test_one_consumer_runs_documents_in_push_order(queue):
     assert seen == list(range(2000))
 
 
+@pytest.mark.parametrize("every", [97, 151, 233, 410])
+async def test_what_a_stalled_consumer_hands_back_keeps_its_order(url, every):
+    seen = []
+
+    async def handler(doc):
+        seen.append(doc)
+        if len(seen) % every == 0:
+            time.sleep(0.06)
+
+    async with Queue("q", int, url=url) as queue:
+        await queue.push_many(range(1500))
+        async with queue.consuming(handler):
+            await eventually(lambda: len(seen) == 1500)
+    assert seen == list(range(1500))
+
+
 async def test_competing_consumers_run_each_document_once(queue, url):
     seen = []
 

@@ -188,6 +188,7 @@ class Holdings:
         self._staleness_check = None
         if self.unstarted and not self.isolation.suspect:
             if newest is not None and newest in self.unstarted:
+                self.term += 1  # what is arriving would overtake them
                 self.hand_back()
             else:
                 self._staleness_check = self.loop.call_later(

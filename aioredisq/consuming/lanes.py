@@ -170,7 +170,8 @@ class Lanes:
         if switches.is_metering:
             count_outcomes(self._store.name, settlements[::4], reply.outcomes)
         accept = partial(self._accept, number, reply, nudges if needed + ahead else None)
-        if reply.wait == MORE and len(reply.claimed) > 3 * _WORTH_DEFERRING and self._is_wanted():
+        is_large = len(reply.claimed) > 3 * _WORTH_DEFERRING
+        if reply.wait == MORE and is_large and self._is_wanted(self.unanswered[number].term):
             # Unpacking takes a while, so Redis gets its next batch to work on first.
             self._arriving = len(reply.claimed) // 3
             self._loop.call_soon(accept)
@@ -209,8 +210,8 @@ class Lanes:
     def _is_open(self) -> bool:
         return self._closed_until <= self._loop.time()
 
-    def _is_wanted(self) -> bool:
-        return any(not taker.is_stopped for taker in self._takers)
+    def _is_wanted(self, term: int) -> bool:
+        return term == self._holdings.term and any(not it.is_stopped for it in self._takers)
 
     def _next_number(self) -> int:
         self._number += 1
@@ -246,8 +247,7 @@ class Lanes:
         if claimed := reply.claimed:
             size = (len(claimed[-1]) + len(claimed[2])) // 2 + 1
             self._most_at_once = min(MAX_BATCH_BYTES // size + 1, MAX_BATCH)
-            is_wanted = self._is_wanted() and term == self._holdings.term
-            self._holdings.add(reply.stamp, claimed, revoked, is_wanted=is_wanted)
+            self._holdings.add(reply.stamp, claimed, revoked, is_wanted=self._is_wanted(term))
         if nudges is not None:
             self._closed_until = 0
             if reply.wait == NOT_A_MEMBER:

@@ -7,7 +7,7 @@ from aioredisq.tasks import Signal
 
 SLICE = 0.0015  # seconds of work that are claimed at once, and that run without yielding
 CANCELLED_HANDLER_GRACE = 5.0  # how long a stop waits for a cancelled handler's clean-up
-_MOST_AHEAD = 300
+_MOST_AHEAD = 240  # two slices must fit in one batch, to be handed back in order
 _WARM_UP = 8
 
 

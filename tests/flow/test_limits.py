@@ -170,7 +170,11 @@ async def test_a_cancelled_receive_spends_no_rate(url):
         assert await queue.receive(timeout=1)
 
 
-async def test_nothing_starts_after_a_throttle_has_returned(url):
+@pytest.mark.parametrize("batch", [5, 500])
+async def test_nothing_starts_after_a_throttle_has_returned(own_server, monkeypatch, batch):
+    """Also when it leaves behind other settlements, and no message tells of it."""
+    monkeypatch.setattr("aioredisq.consuming.outbox.MAX_BATCH", batch)
+    own_server.call("ACL", "SETUSER", "default", "-spublish")
     late, throttled = [], False
 
     async def handle(doc):
@@ -181,9 +185,9 @@ async def test_nothing_starts_after_a_throttle_has_returned(url):
             await current_delivery().throttle(60)
             throttled = True
 
-    async with Queue("q", int, url=url) as queue:
+    async with Queue("q", int, url=own_server.url) as queue:
         await queue.push_many(range(6000))
         async with queue.consuming(handle):
             await eventually(lambda: throttled)
-            await asyncio.sleep(0.3)
+            await until_counts(queue, processing=0)
     assert len(late) == 0
