@@ -46,7 +46,7 @@ async def push_and_wait(
     id, key, options, body = document
     deadline = None if timeout is None else session.loop.time() + timeout
     with (
-        session.producer.long_call() if cancel else nullcontext(),
+        session.producer.long_calls.one() if cancel else nullcontext(),
         Watch(session.waiters, id, OUTCOME, False, True) as watch,
     ):
         options.watcher = session.waiters.token

@@ -50,6 +50,7 @@ from aioredisq.producing.keywords import (
 from aioredisq.recurring import Rule, add_schedule, page_of_schedules
 from aioredisq.session import Session
 from aioredisq.sessions import Sessions
+from aioredisq.sharing import Stops
 from aioredisq.store.keys import check_prefix
 from aioredisq.store.messages import encode
 from aioredisq.store.store import Store
@@ -152,7 +153,7 @@ class Queue(Generic[T, R]):
             reconnect_for=to_seconds("reconnect_for", reconnect_for, least=0.1),
         )
         self._sessions = Sessions()
-        self._stops = 0
+        self._stops = Stops()
         _queues.add(self)
 
     def __repr__(self) -> str:
@@ -339,7 +340,7 @@ class Queue(Generic[T, R]):
         """The next delivery, or None at the timeout or a `stop`. Like every consumer it waits out
         an outage, so None does not prove that the queue is empty."""
         patience = to_limit("timeout", timeout)
-        deliveries = await receive(self._consumer(), 1, 1, patience)
+        deliveries = await receive(self._session().consumer(), 1, 1, patience)
         return deliveries[0] if deliveries else None
 
     async def receive_many(
@@ -350,7 +351,7 @@ class Queue(Generic[T, R]):
         check_count("max_size", max_size, most=_MAX_BATCH_SIZE)
         patience = to_limit("max_wait", max_wait)
         least = 1 if max_wait is None else max_size
-        return await receive(self._consumer(), least, max_size, patience)
+        return await receive(self._session().consumer(), least, max_size, patience)
 
     def consume(
         self,
@@ -404,7 +405,7 @@ class Queue(Generic[T, R]):
         """End this object's current consumers. They take nothing new, and what still runs after
         `grace` (25 s) is cancelled and returned. Safe in any thread, and in a signal handler."""
         seconds = to_seconds("grace", grace)
-        self._stops += 1
+        self._stops.stop_everywhere()
         self._sessions.stop(seconds)
 
     # Inspecting
@@ -493,14 +494,13 @@ class Queue(Generic[T, R]):
         """`stop`, wait for what is running, and close this event loop's connections. Using the
         queue again opens new ones."""
         seconds = to_seconds("grace", grace)
-        self._stops += 1
+        self._stops.stop_this_loop()
         await self._sessions.close(seconds)
 
     async def __aenter__(self) -> Self:
         """The end of the outermost block closes the queue, unless other code was using it before
         that block and still is."""
-        self._session()  # so that a bad $REDIS_URL is refused here
-        self._sessions.enter_block()
+        self._sessions.enter_block(self._session())
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -508,19 +508,14 @@ class Queue(Generic[T, R]):
             await self.aclose(_GRACE if kind is None or issubclass(kind, Exception) else 0)
 
     def _session(self) -> Session:
-        if session := self._sessions.current.get(asyncio.get_running_loop()):
+        if session := self._sessions.by_loop.get(asyncio.get_running_loop()):
             return session
         store = Store(self._address, self.prefix, self.name, self._options)
         return self._sessions.add(Session(store, self._options, self._documents, self._results))
 
-    def _consumer(self) -> Consumer:
-        self._sessions.pass_over_closing()
-        return self._session().consumer()
-
     def _consumer_until_stopped(self) -> Callable[[], Consumer | None]:
-        """A `stop` applies from the moment a consumer is asked for, not from its first step."""
-        stops = self._stops
-        return lambda: self._consumer() if self._stops == stops else None
+        is_stopped = self._stops.watch()
+        return lambda: None if is_stopped() else self._session().consumer()
 
     def _pool_opener(
         self,

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 from aioredisq.codec import Codec
-from aioredisq.consuming.closing import close_consumer
 from aioredisq.consuming.consumer import Consumer
 from aioredisq.documents import Health, State, Status
 from aioredisq.errors import QueueError
 from aioredisq.operating import Operator
 from aioredisq.options import Options
 from aioredisq.producing.producer import Producer
+from aioredisq.sharing import Calls
 from aioredisq.store.store import Store
 from aioredisq.tasks import call_soon_if_open
 from aioredisq.telemetry import switches
@@ -33,23 +33,36 @@ class Session:
         self.operator = Operator(store)
         self.waiters = Waiters(store)
         self.loop = asyncio.get_running_loop()
+        self.feeds = Calls()
+        self.is_entered = False  # by an `async with` block, since the last close began
+        self.has_unsealed_consumer = False
         self._options = options
         self._documents = documents
         self._results = results
         self._consumers: list[Consumer] = []
 
     def consumer(self) -> Consumer:
-        if not self._consumers or self._consumers[-1].is_leaving:
+        if not self.has_unsealed_consumer or self._consumers[-1].is_leaving:
+            self.has_unsealed_consumer = True
             self._consumers = [it for it in self._consumers if not it.life.done()]
             self._consumers.append(
                 Consumer(self.store, self._options, self._documents, self._results)
             )
         return self._consumers[-1]
 
+    def seal_consumers(self) -> list[Consumer]:
+        """They are about to close, so whoever asks for a consumer now gets another."""
+        self.has_unsealed_consumer = False
+        return list(self._consumers)
+
+    @property
+    def is_consuming(self) -> bool:
+        return any(it.takers or it.holdings.running for it in self._consumers if not it.is_leaving)
+
     @property
     def is_in_use(self) -> bool:
-        consumers = (it for it in self._consumers if not it.is_leaving)
-        return self.waiters.is_in_use or any(it.takers or it.holdings.running for it in consumers)
+        is_waiting = self.waiters.is_in_use or self.producer.is_in_use
+        return self.is_consuming or is_waiting or bool(self.feeds)
 
     def is_handler(self, task: object) -> bool:
         return any(taker.runs(task) for it in self._consumers for taker in it.takers)
@@ -92,10 +105,6 @@ class Session:
             loops["waiters"] = not self.waiters.task.done()
         return Health(is_answering, loops, error)
 
-    async def close_consumers(self, deadline: float, closer: "asyncio.Task[Any] | None") -> None:
-        for consumer in list(self._consumers):
-            await close_consumer(consumer, deadline, closer)
-
     async def close(self, deadline: float) -> None:
         """Calls that are under way get until the deadline, or a few seconds if that is longer."""
         deadline = max(deadline, self.loop.time() + _PARTING_TIME)
@@ -106,6 +115,6 @@ class Session:
         await self.waiters.close()
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
-                await self.producer.await_long_calls()
+                await self.producer.long_calls.wait()
                 await self.operator.flush()
         await self.store.close()

@@ -1,92 +1,69 @@
-"""A queue's sessions: which one serves a caller, and when it closes."""
+"""A queue's sessions, one for each event loop, and when each closes."""
 
 import asyncio
-from asyncio import AbstractEventLoop
-from dataclasses import dataclass
 from typing import Any
 
+from aioredisq.consuming.closing import close_consumer
+from aioredisq.consuming.consumer import Consumer
 from aioredisq.session import Session
+from aioredisq.sharing import Blocks
 from aioredisq.tasks import finish, spawn
-
-
-@dataclass
-class _Blocks:
-    """The open `async with` blocks of one event loop."""
-
-    is_borrowed: bool  # whether the queue was already in use when the first of them began
-    count: int = 0
 
 
 class Sessions:
     def __init__(self) -> None:
-        self.current: dict[AbstractEventLoop, Session] = {}
-        self._closing: set[Session] = set()
-        self._blocks: dict[AbstractEventLoop, _Blocks] = {}
+        self.by_loop: dict[asyncio.AbstractEventLoop, Session] = {}
+        self._blocks = Blocks()
 
     def add(self, session: Session) -> Session:
-        for loop in list(self.current):
+        for loop in list(self.by_loop):
             if loop.is_closed():
-                self.current.pop(loop, None)
-        self.current[session.loop] = session
+                self.by_loop.pop(loop, None)
+        self.by_loop[session.loop] = session
         return session
 
-    def pass_over_closing(self) -> None:
-        """A closing session still serves its handlers' calls. But a new consumer or block gets
-        another, or it would hold the close up or be cut off by it."""
-        if self._closing and (session := self._here()) and session in self._closing:
-            self._retire(session)
-
-    def enter_block(self) -> None:
-        self.pass_over_closing()
-        first = _Blocks(self._is_in_use())
-        self._blocks.setdefault(asyncio.get_running_loop(), first).count += 1
+    def enter_block(self, session: Session) -> None:
+        self._blocks.enter(session.is_in_use)
+        session.is_entered = True
 
     def leave_block(self) -> bool:
         """Returns whether the queue should now close."""
-        loop = asyncio.get_running_loop()
-        if not (blocks := self._blocks.get(loop)):  # it began in the process that forked this one
-            return True
-        blocks.count -= 1
-        if blocks.count:
-            return False
-        del self._blocks[loop]
-        return not (blocks.is_borrowed and self._is_in_use())
+        session = self.by_loop.get(asyncio.get_running_loop())
+        return self._blocks.leave(session is not None and session.is_in_use)
 
     def stop(self, grace: float) -> None:
-        for session in {*self.current.copy().values(), *self._closing.copy()}:
+        for session in list(self.by_loop.values()):
             session.stop(grace)
 
     async def close(self, grace: float) -> None:
-        session, closer = self._here(), asyncio.current_task()
-        for other in self._closing.copy():
-            if other is not session and other.loop is asyncio.get_running_loop():
-                other.stop(grace)
-        if session:
-            self._closing.add(session)
-            if session.is_handler(closer):
-                session.stop(grace)
-                spawn(self._close(session, grace, None), "close")  # it waits for this handler
-            else:
-                await finish(self._close(session, grace, closer), "close")
+        if not (session := self.by_loop.get(asyncio.get_running_loop())):
+            return
+        session.is_entered = False
+        closer, consumers = asyncio.current_task(), session.seal_consumers()
+        if session.is_handler(closer):
+            session.stop(grace)
+            spawn(self._close(session, consumers, grace, None), "close")  # it waits for the handler
+        else:
+            await finish(self._close(session, consumers, grace, closer), "close")
 
     async def _close(
-        self, session: Session, grace: float, closer: asyncio.Task[Any] | None
+        self,
+        session: Session,
+        consumers: list[Consumer],
+        grace: float,
+        closer: asyncio.Task[Any] | None,
     ) -> None:
+        """The session serves its handlers' calls to the last. If a consumer or a block has begun
+        by then, it stays open for that."""
         deadline = session.loop.time() + grace
-        try:
-            await session.close_consumers(deadline, closer)
-        finally:
-            self._retire(session)
-            self._closing.discard(session)
+        while True:
+            for consumer in consumers:
+                await close_consumer(consumer, deadline, closer)
+            if session.is_consuming or (session.is_entered and self._blocks.are_open):
+                return
+            if not session.has_unsealed_consumer:  # such as a handler's `receive` leaves behind
+                break
+            consumers = session.seal_consumers()
+        if self.by_loop.get(session.loop) is session:
+            del self.by_loop[session.loop]
         await session.close(deadline)
-
-    def _retire(self, session: Session) -> None:
-        if self.current.get(session.loop) is session:
-            del self.current[session.loop]
-
-    def _here(self) -> Session | None:
-        return self.current.get(asyncio.get_running_loop())
-
-    def _is_in_use(self) -> bool:
-        session = self._here()
-        return session is not None and session.is_in_use

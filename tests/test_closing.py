@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -131,6 +132,59 @@ async def test_closing_waits_for_a_bulk_push(lone, queue):
     await turns(2)
     await lone.aclose()
     assert (await queue.counts()).waiting == len(await pushing) == 5000
+
+
+async def test_a_block_spares_a_bulk_push_that_began_before_it(lone, queue):
+    may_go_on = asyncio.Event()
+
+    async def docs():
+        yield 1
+        await may_go_on.wait()
+        yield 2
+
+    pushing = asyncio.create_task(lone.push_many(docs()))
+    await eventually(lambda: queue.list("waiting"))
+    async with asyncio.timeout(15), lone:
+        pass
+    may_go_on.set()
+    assert len(await pushing) == 2
+
+
+@pytest.mark.parametrize("use", ["block", "cancelled block", "receive"])
+async def test_what_a_handler_does_during_a_close_leaves_its_grace_and_no_connection(
+    lone, proxy, queue, use
+):
+    has_started, is_closing = asyncio.Event(), asyncio.Event()
+
+    async def handler(doc):
+        has_started.set()
+        await is_closing.wait()
+        if use == "receive":
+            await lone.receive(0)
+        else:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if use == "block" else 0), lone:
+                    await lone.counts()
+        return await lone.push(2)
+
+    id = await lone.push(1)
+    consuming = asyncio.create_task(lone.consume(handler))
+    await has_started.wait()
+    closing = asyncio.create_task(lone.aclose())
+    await turns(1)
+    is_closing.set()
+    await asyncio.gather(closing, consuming)
+    assert (await queue.status(id)).state == "done"
+    await eventually(lambda: proxy.connections == 0)
+
+
+async def test_a_close_on_another_event_loop_spares_a_consumer_that_has_not_started(queue):
+    consuming = queue.consume(echo)
+    await asyncio.to_thread(queue.sync.close)
+    task = asyncio.create_task(consuming)
+    assert await queue.push_and_wait(1, timeout=15) == 1
+    queue.stop()
+    await task
 
 
 async def test_closing_ends_a_wait_for_room(make_queue, other):

@@ -22,6 +22,7 @@ from aioredisq.errors import (
 )
 from aioredisq.interop.job import Job
 from aioredisq.interop.promoter import Promoter
+from aioredisq.interop.pusher import Pusher
 from aioredisq.names import check_key, new_token
 from aioredisq.queue import Queue
 from aioredisq.store.messages import PushOptions, encode, encode_failure
@@ -49,19 +50,12 @@ class _Target:
         self.codec = queue._documents
         self.options = encode(PushOptions(self.codec.label))
         self.max_waiting = queue._options.max_waiting
-        self._queue = queue
-        self._stops = queue._stops
+        self.is_stopped = queue._stops.watch()
+        self.session = queue._session
         with suppress(InvalidDocument):
             if isinstance(self.codec.decode(ord("m"), encode(Job(id="probe"))), Job):
                 return
         raise TypeError(f"a feed needs a queue of jobs, such as Queue({queue.name!r}, Job)")
-
-    @property
-    def is_stopped(self) -> bool:
-        return self._queue._stops != self._stops
-
-    def store(self) -> Store:
-        return self._queue._session().store
 
 
 class Feed:
@@ -71,7 +65,7 @@ class Feed:
         source: str,
         key_of: KeyOf | None,
         *,
-        ruby: Callable[[], RubyStore],
+        pusher: Callable[[], Pusher],
         is_closed: Callable[[], bool],
         on_promotion: Callable[[bytes], bytes],
     ) -> None:
@@ -80,14 +74,17 @@ class Feed:
         self._target = _Target(queue)
         self._source_name = source
         self._key_of = key_of
-        self._ruby = ruby
+        self._pusher = pusher
         self._is_closed = is_closed
         self._on_promotion = on_promotion
 
     async def run(self) -> None:
-        if self._is_stopped():
-            return
-        ruby, store = self._ruby(), self._target.store()
+        if not self._is_stopped():
+            pusher, session = self._pusher(), self._target.session()
+            with pusher.feeds.one(), session.feeds.one():
+                await self._run(pusher.store, session.store)
+
+    async def _run(self, ruby: RubyStore, store: Store) -> None:
         source = Source(store, ruby.keys, self._source_name, self._target.max_waiting)
         promoters = [Promoter(source, key, self._on_promotion) for key in source.schedules]
         try:
@@ -103,7 +100,7 @@ class Feed:
             await finish(source.close(), "close")
 
     def _is_stopped(self) -> bool:
-        return self._target.is_stopped or self._is_closed()
+        return self._target.is_stopped() or self._is_closed()
 
     async def _check_database(self, ruby: RubyStore, store: Store) -> None:
         if not await ruby.is_reached_by(store.route):

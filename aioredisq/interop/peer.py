@@ -16,6 +16,7 @@ from aioredisq.interop.pusher import Pusher
 from aioredisq.names import check_name
 from aioredisq.options import check_count
 from aioredisq.queue import Queue
+from aioredisq.sharing import Blocks, Stops
 from aioredisq.store.ruby import RubyStore
 from aioredisq.store.ruby_keys import RubyKeys
 from aioredisq.tasks import finish
@@ -59,7 +60,8 @@ class Peer(ABC):
             "allow_eviction": allow_eviction,
         }
         self._pushers: dict[_Place, Pusher] = {}
-        self._closes = 0
+        self._stops = Stops()
+        self._blocks = Blocks()
 
     def feed(
         self, queue: Queue[Job, Any], *, source: str, key: KeyOf | None = None
@@ -77,32 +79,31 @@ class Peer(ABC):
         Raises:
             ConfigurationError: The two are in different databases, or on a Cluster.
         """
-        closes = self._closes
         return Feed(
             queue,
             check_name("source", source),
             key,
-            ruby=lambda: self._pusher().store,
-            is_closed=lambda: self._closes != closes,
+            pusher=self._pusher,
+            is_closed=self._stops.watch(),
             on_promotion=self._on_promotion,
         ).run()
 
     async def aclose(self) -> None:
-        """End this object's feeds, finish its pushes and close this event loop's connections.
+        """On this event loop, end this object's feeds, finish its pushes and close its connections.
         Using it again opens new ones."""
-        self._closes += 1
+        self._stops.stop_this_loop()
         if pusher := self._pushers.pop(self._here(), None):
             await finish(pusher.close(), "close")
 
     async def __aenter__(self) -> Self:
-        self._pusher().entered += 1
+        """As for a `Queue`, the end of the block spares other code that was using it before."""
+        self._blocks.enter(self._pusher().is_in_use)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        if pusher := self._pushers.get(self._here()):
-            pusher.entered -= 1
-            if pusher.entered <= 0:
-                await self.aclose()
+        pusher = self._pushers.get(self._here())
+        if self._blocks.leave(pusher is not None and pusher.is_in_use):
+            await self.aclose()
 
     @abstractmethod
     def _on_promotion(self, payload: bytes) -> bytes:

@@ -10,6 +10,7 @@ from aioredisq.errors import DocumentTooLarge, ServerError
 from aioredisq.interop.arguments import encode_args, refuse
 from aioredisq.producing.batcher import Batcher
 from aioredisq.producing.producer import uncertain
+from aioredisq.sharing import Calls
 from aioredisq.store.messages import MAX_BATCH, MAX_BATCH_BYTES
 from aioredisq.store.ruby import STORED, RubyStore
 from aioredisq.tasks import spawn
@@ -32,10 +33,16 @@ class Envelope(NamedTuple):
 class Pusher:
     def __init__(self, store: RubyStore) -> None:
         self.store = store
-        self.entered = 0  # how many `async with` blocks share it
+        self.feeds = Calls()
+        self.bulk_pushes = Calls()
         self._batcher = Batcher(store.enqueue)
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.feeds or self.bulk_pushes)
+
     async def close(self) -> None:
+        await self.bulk_pushes.wait()
         await self._batcher.flush()
         await self.store.close()
 
@@ -67,6 +74,10 @@ class BulkPush:
         self._sending: asyncio.Task[None] | None = None
 
     async def run(self, rows: Iterable[Sequence[Any]]) -> None:
+        with self._pusher.bulk_pushes.one():
+            await self._run(rows)
+
+    async def _run(self, rows: Iterable[Sequence[Any]]) -> None:
         """Whatever goes wrong, the jobs before that one are stored and none after it."""
         try:
             try:

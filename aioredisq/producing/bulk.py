@@ -61,7 +61,7 @@ class BulkPush(Generic[T]):
         self._sending: asyncio.Task[None] | None = None
 
     async def run(self, docs: Iterable[T] | AsyncIterable[T]) -> list[str]:
-        with self._producer.long_call():
+        with self._producer.long_calls.one():
             if not switches.is_tracing:
                 return await self._run(docs)
             with traces.sending(self._producer.queue) as (span, carrier):

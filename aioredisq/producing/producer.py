@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -19,6 +18,7 @@ from aioredisq.errors import (
     UnknownDocument,
 )
 from aioredisq.producing.batcher import Answer, Batcher
+from aioredisq.sharing import Calls
 from aioredisq.store.messages import NAME_WEIGHT, PushOptions, encode, weight_of_parents
 from aioredisq.store.store import Store
 from aioredisq.telemetry import metrics, switches, traces
@@ -40,29 +40,19 @@ class Producer:
     def __init__(self, store: Store) -> None:
         self.queue = store.name
         self.is_closing = False
+        self.long_calls = Calls()  # closing the queue waits for these
         self._store = store
-        self._long_calls: set[asyncio.Future[None]] = set()
         self._batcher = Batcher(self._send)
         self._turn_for_room = asyncio.Lock()
         self._waiting_for_room = 0
         self._is_registered = False
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.long_calls or self._waiting_for_room)
+
     async def flush(self) -> None:
         await self._batcher.flush()
-
-    @contextmanager
-    def long_call(self) -> Iterator[None]:
-        """Around a call of several steps, which closing the queue should wait for."""
-        self._long_calls.add(ended := asyncio.get_running_loop().create_future())
-        try:
-            yield
-        finally:
-            self._long_calls.remove(ended)
-            ended.set_result(None)
-
-    async def await_long_calls(self) -> None:
-        if self._long_calls:
-            await asyncio.wait(self._long_calls)
 
     async def push(
         self, args: tuple[str, str, bytes, bytes], timeout: float | None, size: int = 0

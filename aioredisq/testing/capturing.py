@@ -84,6 +84,7 @@ class _Recorder(Generic[T]):
 class _Session:
     def __init__(self, recorder: _Recorder[Any]) -> None:
         self.producer = Producer(cast(Any, recorder))
+        self.is_in_use = False  # for `async with queue`
         self._name = recorder.name
 
     def __getattr__(self, part: str) -> NoReturn:

@@ -95,9 +95,9 @@ class _RecordingClaim(Claim):
             self._record.progress_values.append(msgspec.msgpack.decode(payload))
 
     def expect_confirmation(self) -> "asyncio.Future[bool]":
-        confirmation = asyncio.get_running_loop().create_future()
-        confirmation.set_result(True)
-        return confirmation
+        self.confirmation = asyncio.get_running_loop().create_future()
+        self.confirmation.set_result(True)
+        return self.confirmation
 
     def _note(
         self,

@@ -38,7 +38,7 @@ def redirect(url: str) -> Iterator[None]:
 
 def _close(queue: Queue[Any, Any]) -> None:
     """On each of its loops. A test's own loop stands still between fixtures, and may be reused."""
-    for loop in list(queue._sessions.current):
+    for loop in list(queue._sessions.by_loop):
         if loop.is_running():
             asyncio.run_coroutine_threadsafe(queue.aclose(0), loop).result(_CLOSING_PATIENCE)
         elif not loop.is_closed():
