@@ -476,3 +476,20 @@ async def test_priority_does_not_reorder_a_key_whose_documents_are_put_back(url)
         for number, priority in enumerate([0, 0, 9]):
             await queue.push((number, bytes(600_000)), key="k", priority=priority)
         assert [it.doc[0] for it in await queue.receive_many(3, 5)] == [0, 1, 2]
+
+
+async def test_documents_with_long_keys_are_settled_in_small_batches(server, url):
+    async with Queue("q", int, url=url) as queue:
+        await queue.push_many(range(500), key=lambda n: f"{n:1024}")
+        deliveries = await queue.receive_many(500, 15)
+        server.call("CONFIG", "RESETSTAT")
+        await asyncio.gather(*(delivery.ack() for delivery in deliveries))
+    assert server.info("commandstats")["cmdstat_zrem"]["calls"] >= 4
+
+
+async def test_documents_with_long_keys_come_due_in_small_batches(server, url):
+    async with Queue("q", int, url=url) as queue:
+        server.call("CONFIG", "RESETSTAT")
+        await queue.push_many(range(200), key=lambda n: f"{n:1024}", delay=0.1)
+        assert len(await queue.receive_many(200, 15)) == 200
+    assert server.info("commandstats")["cmdstat_zremrangebyrank"]["calls"] >= 4

@@ -121,7 +121,7 @@ class Holdings:
         else:
             self.running.pop(claim, None)
         if claim.key is not None:
-            self.outbox.freed_keys += 1
+            self.outbox.note_freed(claim.key)
         if self.isolation.suspect:
             self.isolation.note_exit(claim)
 

@@ -24,6 +24,7 @@ class Outbox:
     def __init__(self, filled: Signal) -> None:
         self.entries: deque[Entry] = deque()
         self.freed_keys = 0  # each may make another document ready
+        self._longest_key = 0  # of the documents that were settled since it was last empty
         self.filled = filled
         self.is_closed = False
         self._latest: dict[tuple[bytes, ...], list[Any]] = {}
@@ -41,6 +42,11 @@ class Outbox:
         if not self.is_closed:
             self.entries.appendleft((settlement, None))
             self.filled.send()
+
+    def note_freed(self, key: str) -> None:
+        self.freed_keys += 1
+        if (size := len(key.encode())) > self._longest_key:
+            self._longest_key = size
 
     def add_latest(self, update: tuple[bytes, ...]) -> None:
         """Add an update that replaces any like it for the same claim that has not left yet."""
@@ -71,17 +77,20 @@ class Outbox:
         """The next entries, and their script arguments."""
         self._latest.clear()
         entries, size = self.entries, 0
+        weight, longest_key = 2 * NAME_WEIGHT, self._longest_key  # the next in line is written too
         batch: list[Entry] = []
         args: list[Any] = []
         for _ in range(min(len(entries), MAX_BATCH)):
             settlement, _ = entry = entries[0]
             if settlement:
-                size += len(settlement[3]) + 2 * NAME_WEIGHT * len(settlement[1])  # its key too
+                size += len(settlement[3]) + weight * (len(settlement[1]) + longest_key)
                 if size > MAX_BATCH_BYTES and args:
                     break
                 args += settlement
             batch.append(entry)
             entries.popleft()
+        if not entries:
+            self._longest_key = 0
         return batch, args
 
     def disappoint(self, batch: list[Entry], error: QueueError) -> None:

@@ -4,21 +4,25 @@
 --#include dependencies
 
 local TIMER_BUDGET = 300 -- documents in one script
+local BYTES_A_DOCUMENT = 256 -- one with a long id or key counts as several
 
 local function promote_due(budget)
   local entries = call('ZRANGEBYLEX', SCHEDULE, '-', '(' .. pack('>I6', now + 1), 'LIMIT', '0', budget)
   if not entries[1] then
     return 0
   end
-  call('ZREMRANGEBYRANK', SCHEDULE, '0', #entries - 1)
-  local ids = {}
-  for i, entry in ipairs(entries) do
-    ids[i] = read_reference(entry, 7)
+  local ids, spent = {}, 0
+  for i = 1, #entries do
+    ids[i], spent = read_reference(entries[i], 7), spent + math.ceil(#entries[i] / BYTES_A_DOCUMENT)
+    if spent >= budget then
+      break
+    end
   end
+  call('ZREMRANGEBYRANK', SCHEDULE, '0', #ids - 1)
   load(ids)
   load_keys_of(ids)
-  for _, entry in ipairs(entries) do
-    local id, seq, key, place = read_reference(entry, 7)
+  for i = 1, #ids do
+    local id, seq, key, place = read_reference(entries[i], 7)
     local doc = docs[id]
     if not doc then
       salvage(id, key, place, SCHEDULED)
@@ -26,7 +30,7 @@ local function promote_due(budget)
       make_waiting(doc, doc.since)
     end
   end
-  return #entries
+  return spent
 end
 
 local function cancel_as_expired(doc)
