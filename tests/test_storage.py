@@ -232,3 +232,12 @@ async def test_a_waiter_that_starts_on_a_full_redis_is_answered(own_server):
         own_server.call("CONFIG SET", "maxmemory", 1)
         with pytest.raises(DocumentFailed, match="before it filled"):
             await queue.wait_for(id, timeout=10)
+
+
+async def test_a_batch_of_claims_is_not_kept_in_a_form_that_redis_must_search(url):
+    async with Queue("q", int, url=url) as queue:
+        await queue.push_many(range(100))
+        deliveries = await queue.receive_many(100, 15)
+        with redis.Redis.from_url(url, decode_responses=True) as client:
+            assert client.object("ENCODING", KEYS["RUNNING"]) == "hashtable"
+            assert set(client.hkeys(KEYS["RUNNING"])) == {it.id for it in deliveries}

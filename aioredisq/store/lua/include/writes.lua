@@ -2,13 +2,26 @@
 -- Reading through `call` flushes that key first, so a script always sees its own writes.
 
 local MAX_ARGUMENTS = 1000
+local MANY_ARGUMENTS = 64
 local buffers = {}
+
+-- Redis keeps a hash of up to 512 short fields as a list, which it searches for each field of a
+-- batch. One long field turns it into a table for good. No real field starts with the byte 254.
+local function set_many(buffer)
+  local long_field = string.rep('\254', 65)
+  redis.call('HSET', buffer[2], long_field, '', unpack(buffer, 3, buffer.size))
+  redis.call('HDEL', buffer[2], long_field)
+end
 
 local function flush(key)
   local buffer = buffers[key]
   if buffer then
     buffers[key] = nil
-    redis.call(unpack(buffer, 1, buffer.size))
+    if buffer.size > MANY_ARGUMENTS and buffer[1] == 'HSET' then
+      set_many(buffer)
+    else
+      redis.call(unpack(buffer, 1, buffer.size))
+    end
   end
 end
 
