@@ -22,7 +22,7 @@ Answer: TypeAlias = tuple[bytes, int]
 
 _Request: TypeAlias = tuple[Sequence[Any], int, int, "asyncio.Future[Answer]"]
 
-_CALLER_TIME = 8e-6  # about what one caller's turn costs, in Python and Redis together
+_CALLER_TIME = 7e-6  # about what one caller's turn costs, in Python and Redis together
 
 
 class Batcher:
@@ -92,7 +92,7 @@ class Batcher:
         """Callers tend to come right back. Over a slow link, all should be in the next batch. Over
         a fast one, half should: Redis then serves one half while the other half runs."""
         queued = len(self._requests)
-        if answered <= queued:
+        if answered < queued:
             return 0
         is_fast = round_trip < (answered + queued) * _CALLER_TIME
         return (answered - queued) // 2 if is_fast else answered
