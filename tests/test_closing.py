@@ -220,3 +220,14 @@ async def test_a_consumer_that_closes_during_its_first_heartbeat_leaves(lone, pr
     await lone.aclose()
     await consuming
     assert await queue.consumers() == []
+
+
+async def test_a_consumer_that_started_during_an_outage_leaves(lone, proxy, queue, caplog):
+    proxy.refuse()
+    consuming = asyncio.create_task(lone.consume(echo))
+    await eventually(lambda: "is unavailable" in caplog.text)
+    proxy.heal()
+    await eventually(queue.consumers)
+    await lone.aclose()
+    await consuming
+    assert await queue.consumers() == []

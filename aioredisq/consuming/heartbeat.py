@@ -92,7 +92,8 @@ class Heartbeat:
         if has_lapsed := beat.has_joined or now > holdings.safe_until:
             holdings.term += 1  # what was claimed before now may have run elsewhere since
             holdings.hand_back()
-        self._has_beaten, self._consumers = True, beat.consumers
+        self._has_beaten = self.may_have_joined = True
+        self._consumers = beat.consumers
         holdings.safe_until = sent_at + holdings.options.lease - self._margin
         self.close()
         self._cut_off = self._loop.call_at(holdings.safe_until, self._give_up_keys)
